@@ -1,0 +1,154 @@
+"""What the daemon needs from a Kafka client. Both adapters pass one contract suite."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+
+class Interrupted(Exception):
+    """A call failed for a reason that may pass: a broker away, a timeout, a rebalance, a fence.
+
+    What cannot pass by waiting, such as a wrong password, is a `UserError`.
+    """
+
+
+class Records(Protocol):
+    """Records of one partition in offset order, never empty. Columns are built when asked for."""
+
+    @property
+    def partition(self) -> Partition: ...
+    @property
+    def next_offset(self) -> int: ...
+    def values(self) -> list[bytes | None]: ...
+    def keys(self) -> list[bytes | None]: ...
+    def headers(self) -> list[Headers | None]: ...
+    def offsets(self) -> list[int]: ...
+    def timestamps(self) -> list[int]:
+        """Milliseconds since the epoch, negative where a record has none."""
+
+
+class Reader(Protocol):
+    """A read_committed consumer outside any group."""
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        """Read exactly these partitions, from these offsets.
+
+        `poll` raises `Interrupted` once an offset has been truncated away.
+        """
+
+    def poll(self, max_records: int, timeout: float) -> list[Records]:
+        """Return what has arrived, waiting up to `timeout` seconds only while there is nothing."""
+
+    def position(self, partition: Partition) -> int | None:
+        """The next offset to be returned, past markers and aborted records. Never blocks."""
+
+    def close(self) -> None: ...
+
+
+class Assignment(NamedTuple):
+    partitions: frozenset[Partition]
+    epoch: int
+    """Grows whenever partitions were revoked, lost or assigned."""
+
+
+class Member(Protocol):
+    """A read_committed member of a consumer group. It commits nothing by itself."""
+
+    def poll(self, max_records: int, timeout: float) -> list[Records]:
+        """As `Reader.poll`. Every record belongs to the `assignment` that follows the call."""
+
+    def assignment(self) -> Assignment:
+        """As of the last `poll`."""
+
+    def position(self, partition: Partition) -> int | None: ...
+    def pause(self, partitions: Collection[Partition]) -> None: ...
+    def resume_at(self, partition: Partition, offset: int) -> None: ...
+    def rewind(self) -> None:
+        """Go back to the committed offsets, or to where reading began if there are none."""
+
+    def close(self) -> None: ...
+
+
+class Delivery(Protocol):
+    @property
+    def offset(self) -> int:
+        """Where the record landed. Known after `Writer.flush`."""
+
+
+class Writer(Protocol):
+    """An idempotent producer. With a transactional id, each run of sends is one transaction."""
+
+    def send_many(
+        self,
+        topic: str,
+        partition: int | None,
+        values: Sequence[bytes],
+        keys: Sequence[bytes | None],
+        headers: Sequence[Headers | None],
+    ) -> None:
+        """With no partition, place each record by its key as the Java client does."""
+
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        value: bytes | None,
+        key: bytes | None = None,
+        headers: Headers | None = None,
+    ) -> Delivery: ...
+
+    def flush(self) -> None:
+        """Return once every record is acknowledged, and raise if one was not."""
+
+    def commit(self, member: Member | None, offsets: Mapping[Partition, int]) -> None:
+        """Flush, then commit `offsets` as the member was at its last `poll`, and any transaction.
+
+        After `Interrupted` from any method, close this writer and make another.
+        """
+
+    def close(self) -> None:
+        """Abort what is uncommitted. Returns within a few seconds whatever the broker does."""
+
+
+class Topic(NamedTuple):
+    partitions: int
+    config: Mapping[str, str]
+
+
+class Admin(Protocol):
+    def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
+        """Leaves out topics that do not exist, and never creates one."""
+
+    def config(self, topic: str) -> dict[str, str]: ...
+    def create(self, name: str, topic: Topic) -> None:
+        """Create a topic unless it exists, and return once it can be used."""
+
+    def start_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+    def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """High watermarks, fresh from the broker. Open transactions lie below them."""
+
+    def truncate(self, offsets: Mapping[Partition, int]) -> None:
+        """Delete the records below these offsets."""
+
+    def close(self) -> None: ...
+
+
+class Client(Protocol):
+    """Opens connections to one cluster, all with the same security settings."""
+
+    @property
+    def name(self) -> str: ...
+    def admin(self) -> Admin: ...
+    def reader(self) -> Reader: ...
+    def writer(self, transactional_id: str | None) -> Writer: ...
+    def member(self, group: str, topics: Collection[str], from_end: Collection[str]) -> Member:
+        """Partitions with no committed offset start at the beginning, unless in `from_end`.
+
+        A committed offset that retention has passed resumes at the beginning, with a warning.
+        """

@@ -1,0 +1,62 @@
+"""Events and labels as columns, whatever they were read from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNKNOWN = -1
+"""In a label or action column: the record did not say."""
+
+Features = dict[str, float | str]
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """Where records keep their values, and how to read them. A field may be a dotted path."""
+
+    score_fields: tuple[str, ...] = ("score",)
+    """Empty when events carry features for a model instead."""
+    id_field: str = "id"
+    label_field: str = "label"
+    time_field: str | None = None
+    segment_field: str | None = None
+    positive_label: str | None = None
+    negative_label: str | None = None
+
+
+@dataclass(slots=True)
+class Events:
+    """Valid events. A column that no event of the batch fills may be None."""
+
+    ids: list[str | int]
+    keys: NDArray[np.uint64]
+    """The hash of each id, equal for 7 and "7"."""
+    scores: NDArray[np.float64]
+    """One column per score field, as sent. NaN where an event lacks one of several."""
+    labels: NDArray[np.int8]
+    weights: NDArray[np.float64]
+    actions: NDArray[np.int8] | None = None
+    """What really happened: 1 blocked, 0 let through."""
+    times: NDArray[np.float64] | None = None
+    """Seconds since the epoch, from the time field. NaN where it is absent."""
+    segments: list[str | None] | None = None
+    versions: list[str | None] | None = None
+    features: list[Features] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(slots=True)
+class Labels:
+    """Valid label records, with columns as in `Events`."""
+
+    ids: list[str | int]
+    keys: NDArray[np.uint64]
+    labels: NDArray[np.int8]
+    weights: NDArray[np.float64]
+    times: NDArray[np.float64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
