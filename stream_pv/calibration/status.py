@@ -1,0 +1,81 @@
+"""What a calibrator says about itself, as plain frozen values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """A live error rate, with a 95% Wilson interval on the effective number of labels."""
+
+    value: float
+    low: float
+    high: float
+    labels: float
+
+
+@dataclass(frozen=True, slots=True)
+class ClassStatus:
+    """One class: negatives control the false-positive rate, positives the false-negative rate.
+
+    Attributes
+    ----------
+    size, capacity
+        The scores in the window, and how many it keeps.
+    labels_needed
+        Labels of this class still needed before its own window supports the target.
+    level
+        What the p-value is compared with; 0 when the test is off.
+    threshold
+        The score beyond which the test fires; None when it is off or cannot fire.
+    error_rate
+        The share of this class that was decided wrongly, over the most recently decided
+        labelled events; None with no data. It is corrected for selective labels. While the state
+        is `biased` the false-positive rate is an upper bound, which counts unlabelled rejections
+        as negatives, and a rate that has no such bound is None.
+    """
+
+    size: int
+    capacity: int
+    labels_needed: int
+    level: float
+    threshold: float | None
+    error_rate: Rate | None
+
+
+@dataclass(frozen=True, slots=True)
+class SegmentStatus:
+    """One segment, or the whole stream."""
+
+    state: str
+    negatives: ClassStatus
+    positives: ClassStatus
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """A calibrator at one moment.
+
+    Attributes
+    ----------
+    confusion
+        Weighted counts by (label, decision) over one recent span common to both classes.
+    coverage
+        By decision, the share of recent events that got a label; absent with no such events.
+    label_delay
+        The typical number of events decided between an event and its label.
+    shift
+        The drift correction now subtracted from scores: in log-odds for probabilities.
+    overflowed
+        Events that were pooled because their segment came after `max_segments` others.
+    """
+
+    target_fpr: float | None
+    target_fnr: float | None
+    overall: SegmentStatus
+    segments: Mapping[str, SegmentStatus]
+    confusion: Mapping[tuple[int, str], float]
+    coverage: Mapping[str, float]
+    label_delay: float
+    shift: float
+    overflowed: int
