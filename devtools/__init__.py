@@ -1,0 +1,1 @@
+"""Tools for tests and benchmarks. They are not part of the installed package."""

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from devtools import broker
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def kafka_jars():
+    """For tests that start a cluster of their own. In CI a missing broker must not pass unseen."""
+    try:
+        return broker.fetch_jars()
+    except broker.Unavailable as reason:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(str(reason))
+
+
+@pytest.fixture(scope="session")
+def kafka(kafka_jars, tmp_path_factory):
+    """One real broker shared by all tests, which keep apart by using unique names."""
+    with broker.Cluster(tmp_path_factory.mktemp("kafka")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["kafka-python", "confluent-kafka"])
+def client_name(request):
+    return request.param
