@@ -1,0 +1,1 @@
+"""Records in, records out. No I/O, and no clock of its own."""

@@ -1,0 +1,1 @@
+"""Matches late labels to the decisions that they judge."""

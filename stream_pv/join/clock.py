@@ -1,0 +1,21 @@
+"""Event time that a stray timestamp cannot drag forward."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+WITNESSES = 3
+"""A time is believed once this many events in a row have reached it."""
+
+
+def believed_times(times: NDArray[np.float64], since: float) -> NDArray[np.float64]:
+    """The clock at each of `times` but the last `WITNESSES - 1`, which only bear witness.
+
+    >>> believed_times(np.array([1.0, 2, 9e9, 4, 5, 6]), since=0)
+    array([1., 2., 4., 4.])
+    """
+    if len(times) < WITNESSES:
+        return times[:0]
+    count = len(times) - WITNESSES + 1
+    reached = np.minimum.reduce([times[i : i + count] for i in range(WITNESSES)])
+    clock: NDArray[np.float64] = np.maximum.accumulate(np.maximum(reached, since))
+    return clock

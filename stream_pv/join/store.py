@@ -1,0 +1,209 @@
+"""Pending rows on disk, in SQLite, a page of rows to each database row."""
+
+import math
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pv.errors import UserError
+from stream_pv.join.index import KeyIndex
+from stream_pv.join.rows import Rows
+
+FORMAT = 1
+PAGE_BYTES = 5400
+"""Three fit in one of SQLite's pages."""
+
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE pages (page INTEGER PRIMARY KEY, rows BLOB NOT NULL, extras BLOB);
+CREATE TABLE live (page INTEGER PRIMARY KEY, earliest REAL NOT NULL);
+CREATE INDEX live_by_time ON live (earliest);
+CREATE TABLE bookmarks (page INTEGER PRIMARY KEY, log_offset INTEGER NOT NULL);
+CREATE TABLE header (header BLOB NOT NULL);
+INSERT INTO header VALUES (CAST('{{}}' AS BLOB));
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Totals(msgspec.Struct, frozen=True, array_like=True):
+    cutoff: float = -math.inf
+    """Rows from before this time have expired."""
+    pending: int = 0
+    """Events with no label yet."""
+    waiting: int = 0
+    """Labels with no event yet."""
+
+
+class _Header(msgspec.Struct):
+    totals: bytes = msgspec.msgpack.encode(Totals())  # JSON has no infinity
+    next_page: int = 0
+    next_input: int = 0
+    next_log_offset: int = 0
+
+
+class PendingStore:
+    """An append-only table in which a key's newest row hides its older ones.
+
+    Nothing lasts until `commit`. To undo, close the store and open it again.
+    """
+
+    def __init__(self, directory: Path, dtype: np.dtype[np.void]) -> None:
+        directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._dtype = dtype
+        self._page_rows = max(1, PAGE_BYTES // dtype.itemsize)
+        self._db = _open(directory / "pending.sqlite")
+        (stored,) = self._db.execute("SELECT header FROM header").fetchone()
+        header = msgspec.json.decode(stored, type=_Header)
+        self.totals = msgspec.msgpack.decode(header.totals, type=Totals)
+        self.next_input = header.next_input
+        """The offset of the first join record that is not reflected here."""
+        self.next_log_offset = header.next_log_offset
+        """The offset of the first changelog record that is not reflected here."""
+        self._next_page = self._committed_page = header.next_page
+        self._index = self._open_index(directory)
+
+    def find(self, keys: NDArray[np.uint64]) -> Rows:
+        """The live row of each key that has one."""
+        numbers = np.unique(self._index.find(keys))
+        numbers = numbers[numbers >= self._first_live_page() * self._page_rows]
+        pages, slots = np.divmod(numbers, self._page_rows)
+        wanted, page_of = np.unique(pages, return_inverse=True)
+        rows, starts = self._read(wanted.tolist())
+        found = rows.take(starts[page_of] + slots)
+        return found.where(found.table["time"] >= self.totals.cutoff)
+
+    def append(self, rows: Rows) -> None:
+        """Add rows with distinct keys, in order of time."""
+        size, first = self._page_rows, self._next_page
+        starts = range(0, len(rows.table), size)
+        if not starts:
+            return
+        data, width = rows.table.tobytes(), self._dtype.itemsize
+        self._db.executemany(
+            "INSERT INTO pages VALUES (?, ?, ?)",
+            (
+                (
+                    page,
+                    data[start * width : (start + size) * width],
+                    rows.extras and msgspec.msgpack.encode(rows.extras[start : start + size]),
+                )
+                for page, start in enumerate(starts, first)
+            ),
+        )
+        earliest = rows.table["time"][::size].tolist()
+        self._db.executemany("INSERT INTO live VALUES (?, ?)", enumerate(earliest, first))
+        self._next_page += len(starts)
+        numbers = first * size + np.arange(len(rows.table))
+        self._index.add(rows.table["key"], numbers, self._next_page * size)
+
+    def reachable_cutoff(self, wanted: float, pages: int) -> float:
+        """The latest cutoff, up to `wanted`, that expires about this many pages at most."""
+        query = "SELECT earliest FROM live ORDER BY earliest LIMIT 1 OFFSET ?"
+        limit = self._db.execute(query, (pages,)).fetchone()
+        return wanted if limit is None else min(wanted, math.nextafter(limit[0], math.inf))
+
+    def expire(self, cutoff: float) -> Rows:
+        """Return the newest rows from before `cutoff` that had not expired yet."""
+        query = "SELECT page FROM live WHERE earliest < ? ORDER BY page"
+        pages = [page for (page,) in self._db.execute(query, (cutoff,))]
+        rows, starts = self._read(pages)
+        if not pages:
+            return rows
+        times = rows.table["time"]
+        earliest = np.minimum.reduceat(np.where(times < cutoff, np.inf, times), starts).tolist()
+        self._db.executemany(
+            "UPDATE live SET earliest = ? WHERE page = ?", zip(earliest, pages, strict=True)
+        )
+        self._db.execute("DELETE FROM live WHERE earliest = ?", (math.inf,))
+        due = np.flatnonzero((times >= self.totals.cutoff) & (times < cutoff))
+        numbers = self._numbers(pages, starts, len(times))[due]
+        expired = rows.take(due[self._index.find(rows.table["key"][due]) == numbers])
+        # Only a prefix goes: a dead row may still be hiding an older, live one.
+        floor = self._first_live_page()
+        self._db.execute("DELETE FROM pages WHERE page < ?", (floor,))
+        self._index.forget_below(floor * self._page_rows)
+        return expired
+
+    def commit(self, log_offsets: range | None = None) -> None:
+        """Keep everything since the last commit, which these changelog records hold."""
+        if log_offsets:
+            bookmark = (self._committed_page, log_offsets.start)
+            self._db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", bookmark)
+            self.next_log_offset = log_offsets.stop
+        totals = msgspec.msgpack.encode(self.totals)
+        header = _Header(totals, self._next_page, self.next_input, self.next_log_offset)
+        self._db.execute("UPDATE header SET header = ?", (msgspec.json.encode(header),))
+        self._db.execute(
+            "DELETE FROM bookmarks WHERE page < (SELECT max(page) FROM bookmarks WHERE page <= ?)",
+            (self._first_live_page(),),
+        )
+        self._db.commit()
+        self._committed_page = self._next_page
+        self._index.save()
+
+    def oldest_needed_log_offset(self) -> int:
+        """The changelog from here on is enough to rebuild every live row."""
+        query = "SELECT log_offset FROM bookmarks ORDER BY page LIMIT 1"
+        (offset,) = self._db.execute(query).fetchone() or (0,)
+        return int(offset)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _first_live_page(self) -> int:
+        (page,) = self._db.execute("SELECT min(page) FROM live").fetchone()
+        return self._next_page if page is None else int(page)
+
+    def _read(self, pages: Iterable[int]) -> tuple[Rows, NDArray[np.intp]]:
+        """The rows of these pages, given in order, and where each page starts among them."""
+        stored = self._db.execute(
+            "SELECT rows, extras FROM pages WHERE page IN (SELECT value FROM json_each(?))"
+            " ORDER BY page",
+            (msgspec.json.encode(list(pages)).decode(),),
+        ).fetchall()
+        counts = np.array([len(data) for data, _ in stored], np.intp) // self._dtype.itemsize
+        table = np.frombuffer(b"".join([data for data, _ in stored]), self._dtype)
+        extras: list[bytes | None] | None = None
+        if any(packed for _, packed in stored):
+            extras = []
+            for (_, packed), count in zip(stored, counts.tolist(), strict=True):
+                extras += msgspec.msgpack.decode(packed) if packed else [None] * count
+        return Rows(table, extras), counts.cumsum() - counts
+
+    def _numbers(self, pages: list[int], starts: NDArray[np.intp], rows: int) -> NDArray[np.int64]:
+        shifts = np.array(pages) * self._page_rows - starts
+        return np.arange(rows) + np.repeat(shifts, np.diff(starts, append=rows))
+
+    def _open_index(self, directory: Path) -> KeyIndex:
+        size = self._page_rows
+        index = KeyIndex(directory, self._first_live_page() * size, self._next_page * size)
+        for first in range(index.stop // size, self._next_page, 1000):
+            pages = list(range(first, min(first + 1000, self._next_page)))
+            rows, starts = self._read(pages)
+            numbers = self._numbers(pages, starts, len(rows.table))
+            keys, newest = np.unique(rows.table["key"][::-1], return_index=True)
+            index.add(keys, numbers[::-1][newest], (pages[-1] + 1) * size)
+            index.save()
+        return index
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path)
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version == 0:
+        db.executescript(_SCHEMA)
+    elif version != FORMAT:
+        db.close()
+        raise UserError(
+            f"{path} has format version {version}, and this release reads version {FORMAT}. "
+            "Upgrade stream-pv, or delete the state directory to rebuild it from Kafka."
+        )
+    db.execute("PRAGMA synchronous = NORMAL")  # a power cut may lose a tail, which Kafka has
+    return db
