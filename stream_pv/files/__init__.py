@@ -1,0 +1,1 @@
+"""Reading events and labels from files, and writing results to them."""

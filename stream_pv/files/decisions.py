@@ -1,0 +1,76 @@
+"""Writes decisions as JSON Lines, or as a table that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import repeat
+from pathlib import PurePath
+from types import TracebackType
+from typing import Any, Self
+
+from stream_pv.errors import UserError
+from stream_pv.files.output import open_output
+from stream_pv.records.encode import NAMES, DecisionColumns, encode_lines
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_USERS_TEXT = ("id", "segment", "model_version", "model")
+_FORMULA = re.compile(r"(?!-\d+\Z)(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+class DecisionWriter:
+    """A context manager over `open_output`. The path's suffix chooses the format.
+
+    A table always has every column, since its header is written before the events are known.
+    """
+
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+        suffix = PurePath((path or "").lower().removesuffix(".gz")).suffix
+        if suffix in (".parquet", ".xlsx"):
+            raise UserError(f"Cannot write {path}: choose a name that ends in .jsonl or .csv.")
+        self._delimiter = _DELIMITERS.get(suffix)
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._stream = self._stack.enter_context(open_output(self._path))
+        if self._delimiter:
+            self._stream.write(_table([NAMES.values()], self._delimiter))
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stack.__exit__(kind, error, traceback)
+
+    def write(self, columns: DecisionColumns) -> None:
+        if self._delimiter:
+            self._stream.write(_table(_rows(columns), self._delimiter))
+        else:
+            self._stream.write(encode_lines(columns))
+        if self._path in (None, "-"):
+            self._stream.flush()
+
+
+def _rows(columns: DecisionColumns) -> Iterable[Iterable[Any]]:
+    named = columns.named()
+    for name in named.keys() & _USERS_TEXT:
+        named[name] = map(_as_text, named[name])
+    if "audit" in named:
+        named["audit"] = map({True: "true", False: "false"}.__getitem__, named["audit"])
+    return zip(*(named.get(name, repeat(None)) for name in NAMES.values()), strict=False)
+
+
+def _as_text(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{value}" if type(value) is str and _FORMULA.match(value) else value
+
+
+def _table(rows: Iterable[Iterable[Any]], delimiter: str) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    return text.getvalue().encode()

@@ -1,0 +1,77 @@
+"""Matches the fields that are wanted with the columns that a file has."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stream_pv.errors import UserError
+from stream_pv.records.assemble import FEATURES, RawBatch
+from stream_pv.records.refusals import shown
+
+_COLUMNS_SHOWN = 30
+
+
+class Rows(NamedTuple):
+    """A batch of a file, and where each of its records stands."""
+
+    raw: RawBatch
+    unit: str
+    numbers: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """The fields to read from a file."""
+
+    fields: tuple[str, ...]
+    required: dict[str, str]
+    """The fields that the file must have, each with the option that names it."""
+    numeric: frozenset[str]
+
+    def match(self, columns: Sequence[str], file: str) -> dict[str, int]:
+        """Each field's position. An exact name wins; else `Score ` will do for `score`."""
+        positions = {}
+        loose = [_loosely(column) for column in columns]
+        for field in self.fields:
+            name = _loosely(field)
+            found = [i for i, column in enumerate(columns) if column == field] or [
+                i
+                for i, column in enumerate(columns)
+                if loose[i] == name and column not in self.fields
+            ]
+            if len(found) > 1:
+                raise UserError(f"{file} has {len(found)} columns named {shown(field)}. Keep one.")
+            if found:
+                positions[field] = found[0]
+        return positions
+
+    def locate(self, columns: Sequence[str], file: str) -> dict[str, int]:
+        """As `match`, for a header, where a required field may not be missing."""
+        positions = self.match(columns, file)
+        for field, option in self.required.items():
+            if field not in positions:
+                listed = ", ".join(map(shown, columns[:_COLUMNS_SHOWN]))
+                more = ", ..." if len(columns) > _COLUMNS_SHOWN else ""
+                raise UserError(
+                    f"{file} has no column {shown(field)}. Its columns are {listed}{more}."
+                    f" Name the right one with {option}, or add a header if it has none."
+                )
+        return positions
+
+    def count_in(self, columns: Sequence[str]) -> tuple[bool, int]:
+        """How much a line is like the header: has it all that is required, and how many fields."""
+        names = set(map(_loosely, columns))
+        found = {field for field in self.fields if _loosely(field) in names}
+        return bool(found) and found >= self.required.keys(), len(found)
+
+    def features_in(self, columns: Sequence[str], positions: dict[str, int]) -> dict[str, int]:
+        """The named columns that have no other use, if a model is to read them."""
+        if FEATURES not in self.fields:
+            return {}
+        used = {position for field, position in positions.items() if field != FEATURES}
+        return {name.strip(): i for i, name in enumerate(columns) if name.strip() and i not in used}
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip("\ufeff\u200b").strip().casefold())

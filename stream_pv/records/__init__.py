@@ -1,0 +1,1 @@
+"""Bytes to columns and back: the JSON records, and the rules for every value in them."""

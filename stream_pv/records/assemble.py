@@ -1,0 +1,155 @@
+"""Builds events and labels from the fields of a batch, wherever the batch came from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pv.calibration.chance import keys_of
+from stream_pv.records import values
+from stream_pv.records.batches import UNKNOWN, Events, Labels, Schema
+from stream_pv.records.columns import Column
+from stream_pv.records.labels import LabelRule
+from stream_pv.records.refusals import Refusal, Refusals, shown
+
+WEIGHT, ACTION, VERSION, FEATURES = "weight", "action", "model_version", "features"
+
+
+class RawBatch:
+    """Records as one sequence of unchecked values for each field, and the faults found so far."""
+
+    def __init__(
+        self, size: int, fields: Mapping[str, Sequence[Any]], refusals: Refusals | None = None
+    ) -> None:
+        self.size = size
+        self.fields = fields
+        self.refusals = refusals or {}
+
+    def column(self, field: str | None, reason: str) -> Column | None:
+        """None if no record has the field."""
+        sent = None if field is None else self.fields.get(field)
+        if not sent or (sent[0] is None and sent.count(None) == self.size):
+            return None
+        return Column(sent, reason, self.refusals)
+
+    def refuse(self, where: NDArray[np.bool_] | list[bool], reason: str, detail: str) -> None:
+        for index in np.flatnonzero(where).tolist():
+            self.refusals.setdefault(index, Refusal(index, reason, detail))
+
+
+class Assembler:
+    """Checks every value of a batch, and keeps the records that have no fault.
+
+    `one_source` says that all batches come from one file, which must agree with itself.
+    """
+
+    def __init__(self, schema: Schema, one_source: bool = False) -> None:
+        self._schema = schema
+        self._read_label = LabelRule(schema.positive_label, schema.negative_label, one_source)
+        # A fixed name gives way to an option: with --score-field weight, there are no weights.
+        taken = {*schema.score_fields, schema.id_field, schema.label_field, schema.time_field}
+        self._weight, self._action = (
+            None if name in (*taken, schema.segment_field) else name for name in (WEIGHT, ACTION)
+        )
+        self.label_fields = _present(
+            schema.id_field, schema.label_field, schema.time_field, self._weight
+        )
+        self.event_fields = _present(
+            *(schema.score_fields or [FEATURES]),
+            *self.label_fields,
+            schema.segment_field,
+            self._action,
+            VERSION,
+        )
+
+    def events(
+        self, raw: RawBatch, default_id: Callable[[int], str | int]
+    ) -> tuple[Events, list[Refusal]]:
+        ids = self._ids(raw)
+        scores = self._scores(raw)
+        features = None if self._schema.score_fields else self._features(raw)
+        labels, weights, times = self._labels(raw), self._weights(raw), self._times(raw)
+        action = raw.column(self._action, "bad_action")
+        actions = action.codes(values.read_action) if action else None
+        segments = _names(raw.column(self._schema.segment_field, "bad_segment"), "segment")
+        versions = _names(raw.column(VERSION, "bad_version"), "model version")
+        if not all(ids):
+            ids = [
+                default_id(index) if id is None and index not in raw.refusals else id
+                for index, id in enumerate(ids)
+            ]
+        ids, *rest = _valid(
+            raw, ids, scores, labels, weights, actions, times, segments, versions, features
+        )
+        return Events(ids, keys_of(ids), *rest), sorted(raw.refusals.values())
+
+    def labels(self, raw: RawBatch) -> tuple[Labels, list[Refusal]]:
+        ids = self._ids(raw)
+        if not all(ids):
+            raw.refuse(
+                [id is None for id in ids],
+                "bad_id",
+                f"the label has no {shown(self._schema.id_field)} to match it with its event;"
+                " add one, or name the field with --id-field",
+            )
+        ids, *rest = _valid(raw, ids, self._labels(raw), self._weights(raw), self._times(raw))
+        return Labels(ids, keys_of(ids), *rest), sorted(raw.refusals.values())
+
+    def _ids(self, raw: RawBatch) -> list[Any]:
+        column = raw.column(self._schema.id_field, "bad_id")
+        return column.ids() if column else [None] * raw.size
+
+    def _scores(self, raw: RawBatch) -> NDArray[np.float64]:
+        fields = self._schema.score_fields
+        scores = np.full((raw.size, len(fields)), np.nan)
+        for position, field in enumerate(fields):
+            if column := raw.column(field, "bad_score"):
+                scores[:, position] = column.numbers(values.read_score)
+        if fields and (absent := np.isnan(scores)).any():
+            raw.refuse(
+                absent.all(axis=1),
+                "bad_score",
+                f"the score is missing, null or empty; put a number in"
+                f" {' or '.join(map(shown, fields))}, or name the field with --score-field",
+            )
+        return scores
+
+    def _features(self, raw: RawBatch) -> list[Any]:
+        sent = raw.fields.get(FEATURES, [None] * raw.size)
+        return Column(sent, "bad_features", raw.refusals).each(values.read_features, None)
+
+    def _labels(self, raw: RawBatch) -> NDArray[np.int8]:
+        column = raw.column(self._schema.label_field, "bad_label")
+        return column.codes(self._read_label) if column else np.full(raw.size, UNKNOWN, np.int8)
+
+    def _weights(self, raw: RawBatch) -> NDArray[np.float64]:
+        column = raw.column(self._weight, "bad_weight")
+        return column.numbers(values.read_weight) if column else np.ones(raw.size)
+
+    def _times(self, raw: RawBatch) -> NDArray[np.float64] | None:
+        column = raw.column(self._schema.time_field, "bad_time")
+        return column.times() if column else None
+
+
+def _names(column: Column | None, what: str) -> list[str | None] | None:
+    return column.names(partial(values.read_name, what)) if column else None
+
+
+def _present(*fields: str | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(field for field in fields if field is not None))
+
+
+def _valid(raw: RawBatch, *columns: Any) -> Sequence[Any]:
+    """The columns without the refused records."""
+    if not raw.refusals:
+        return columns
+    mask = np.ones(raw.size, np.bool_)
+    mask[list(raw.refusals)] = False
+    flags = mask.tobytes()
+    return [
+        column[mask] if isinstance(column, np.ndarray) else column and list(compress(column, flags))
+        for column in columns
+    ]

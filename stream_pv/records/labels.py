@@ -1,0 +1,86 @@
+"""Which labels are positive and which negative."""
+
+import math
+
+from stream_pv.errors import UserError
+from stream_pv.records.batches import UNKNOWN
+from stream_pv.records.refusals import BadValue, shown
+from stream_pv.records.values import as_number, is_empty
+
+_WORDS = {"true": 1, "yes": 1, "positive": 1, "false": 0, "no": 0, "negative": 0}
+_ONE: frozenset[object] = frozenset({1})
+_NOT_ONE: frozenset[object] = frozenset({0, -1})
+
+
+class LabelRule:
+    """Reads a label as 1, 0 or `UNKNOWN`.
+
+    A class that the user did not name keeps its standard labels. If the named class took
+    those, the two swap: with a positive label of -1, as outlier detectors write, 1 is negative.
+
+    >>> [LabelRule(None, None)(label) for label in ("TRUE", 1.0, "-1", "")]
+    [1, 1, 0, -1]
+    >>> [LabelRule("-1", None)(label) for label in (-1, 1)]
+    [1, 0]
+
+    With `one_source`, 0 and -1 may not both stand for one class: in a file that holds both,
+    one of them is likely to mean "no label".
+    """
+
+    def __init__(self, positive: str | None, negative: str | None, one_source: bool = False):
+        positives = _ONE if positive is None else frozenset({_meaning(positive)})
+        negatives = _NOT_ONE if negative is None else frozenset({_meaning(negative)})
+        if "" in positives | negatives:
+            raise UserError("An empty label means 'not known yet', so it cannot name a class.")
+        if positives & negatives:
+            if negative is None:
+                negatives = _ONE
+            elif positive is None:
+                positives = _NOT_ONE
+            else:
+                raise UserError("--positive-label and --negative-label name the same label.")
+        self._classes = dict.fromkeys(positives, 1) | dict.fromkeys(negatives, 0)
+        self._cure = _cure(positive, negative)
+        self._first_seen: dict[int, object] | None = {} if one_source else None
+
+    def __call__(self, value: object) -> int:
+        if is_empty(value):
+            return UNKNOWN
+        meaning = _meaning(value)
+        label = self._classes.get(meaning)
+        if label is None:
+            raise BadValue(f"the label is {shown(value)}; {self._cure}")
+        if self._first_seen is not None and self._first_seen.setdefault(label, meaning) != meaning:
+            raise BadValue(
+                "the labels hold both -1 and 0, which is ambiguous;"
+                " use one of them throughout, and leave unknown labels empty"
+            )
+        return label
+
+
+def _meaning(value: object) -> object:
+    """One value for all spellings of a label: 1, 1.0, "+1", true and "Yes" give 1."""
+    if isinstance(value, bool):
+        return int(value)
+    if math.isfinite(number := as_number(value)):
+        return number
+    if isinstance(value, str):
+        word = value.strip().casefold()
+        return _WORDS.get(word, word)
+    return None
+
+
+def _cure(positive: str | None, negative: str | None) -> str:
+    if positive is None and negative is None:
+        return (
+            "use 1/0, true/false or yes/no, leave it empty if it is not known,"
+            " or name your classes with --positive-label and --negative-label"
+        )
+    if negative is None:
+        return f"only {shown(positive)} is positive; name the other class with --negative-label"
+    if positive is None:
+        return f"only {shown(negative)} is negative; name the other class with --positive-label"
+    return (
+        f"it must be {shown(positive)} (--positive-label),"
+        f" {shown(negative)} (--negative-label) or empty"
+    )

@@ -1,0 +1,52 @@
+"""Why a record was not accepted."""
+
+from typing import NamedTuple
+
+REASONS = (
+    "null",
+    "oversized",
+    "malformed",
+    "bad_id",
+    "bad_score",
+    "bad_features",
+    "bad_label",
+    "bad_weight",
+    "bad_action",
+    "bad_time",
+    "bad_segment",
+    "bad_version",
+)
+
+_SHOWN_LENGTH = 40
+
+
+class Refusal(NamedTuple):
+    """One record that was left out of its batch."""
+
+    index: int  # type: ignore[assignment]  # Hides tuple.index, which nobody needs here.
+    reason: str
+    """One of `REASONS`."""
+    detail: str
+    """Cause and cure on one short line, safe to put in a log or a header."""
+
+
+Refusals = dict[int, Refusal]
+"""The first fault found in each record of a batch, by index."""
+
+
+class BadValue(Exception):
+    """A value breaks its rule. The message names cause and cure."""
+
+
+def shown(value: object) -> str:
+    r"""Quote a user's value for a message: short, on one line, with no control characters.
+
+    >>> print(shown("a\nb"), shown(True), shown([1]))
+    'a\nb' true a list
+    """
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = repr(value)
+    return text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "..."

@@ -1,0 +1,175 @@
+"""What each value of a record may be, whether it came from Kafka or from a file.
+
+A rule takes one value as it was sent, and returns its meaning or raises `BadValue`.
+"""
+
+import math
+import re
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from stream_pv.records import limits
+from stream_pv.records.batches import UNKNOWN, Features
+from stream_pv.records.refusals import BadValue, shown
+
+# Stricter than float(), which also takes "nan", "1_000" and the digits of other scripts.
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LARGEST_EXACT_FLOAT = 2.0**53
+ID_NUMBER_BOUND: int = 10**limits.MAX_ID_LENGTH
+
+EPOCH_UNIT_BOUNDS = (1e11, 1e14, 1e17)
+"""Epoch numbers below these are seconds, milliseconds and microseconds; others nanoseconds."""
+
+_ACTIONS = {
+    word: action
+    for action, words in (
+        (1, "reject rejected block blocked deny denied decline declined"),
+        (0, "accept accepted allow allowed approve approved pass passed"),
+        (UNKNOWN, "review reviewed hold held pending challenge challenged unknown"),
+    )
+    for word in words.split()
+}
+
+
+def is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_unicode(text: str) -> bool:
+    """Whether text can be written again. Bytes that were not UTF-8 arrive as lone surrogates."""
+    return text.isascii() or not _SURROGATE.search(text)
+
+
+def as_number(value: object) -> float:
+    """The number that a value holds or spells, else NaN. A boolean is no number."""
+    if type(value) is float:
+        return value
+    if type(value) is int:
+        return float(value) if abs(value) <= sys.float_info.max else math.inf
+    if type(value) is str and _NUMBER.fullmatch(text := value.strip()):
+        return float(text)
+    return math.nan
+
+
+@dataclass(frozen=True, slots=True)
+class NumberRule:
+    """A number within bounds."""
+
+    name: str
+    expected: str
+    low: float = -sys.float_info.max
+    high: float = sys.float_info.max
+    default: float = math.nan
+
+    def __call__(self, value: object) -> float:
+        number = as_number(value)
+        if self.low <= number <= self.high:
+            return number
+        if is_empty(value):
+            return self.default
+        raise BadValue(f"the {self.name} is {shown(value)}; it must be {self.expected}")
+
+
+read_score = NumberRule("score", "a finite number")
+read_weight = NumberRule(
+    "weight",
+    f"a number from {limits.MIN_WEIGHT:g} to {limits.MAX_WEIGHT:g}",
+    limits.MIN_WEIGHT,
+    limits.MAX_WEIGHT,
+    default=1.0,
+)
+read_epoch = NumberRule(
+    "time", "an epoch number or ISO 8601, such as 2025-01-31T09:30:00Z", -1e20, 1e20
+)
+
+
+def read_time(value: object) -> float:
+    """Seconds since the epoch, NaN if absent. A time with no zone is UTC.
+
+    >>> read_time("2023-11-14T22:13:20"), read_time(1_700_000_000_000)
+    (1700000000.0, 1700000000.0)
+    """
+    if isinstance(value, str) and math.isnan(as_number(value)):
+        try:
+            moment = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+        except ValueError:
+            pass  # Empty or wrong: read_epoch knows which.
+        else:
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    number = read_epoch(value)
+    return number / 1000.0 ** sum(abs(number) >= bound for bound in EPOCH_UNIT_BOUNDS)
+
+
+def read_id(value: object) -> str | int | None:
+    """Text or a whole number, unchanged. None if absent."""
+    if is_empty(value):
+        return None
+    if type(value) is str:
+        return _checked_text("id", value, limits.MAX_ID_LENGTH)
+    if type(value) is int:
+        if abs(value) >= ID_NUMBER_BOUND:
+            raise BadValue(f"the id is over {limits.MAX_ID_LENGTH} digits long; shorten it")
+        return value
+    if type(value) is float and value.is_integer():
+        if abs(value) >= _LARGEST_EXACT_FLOAT:
+            raise BadValue(f"the id {shown(value)} has lost digits as a float; write it as text")
+        return int(value)
+    raise BadValue(f"the id is {shown(value)}; it must be text or a whole number")
+
+
+def read_name(what: str, value: object) -> str | None:
+    """A segment or a model version, as text. None if absent."""
+    if is_empty(value):
+        return None
+    if isinstance(value, bool):
+        value = str(value).lower()
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, str | int) or math.isfinite(as_number(value)):
+        return _checked_text(what, str(value).strip(), limits.MAX_NAME_LENGTH)
+    raise BadValue(f"the {what} is {shown(value)}; it must be text or a number")
+
+
+def read_action(value: object) -> int:
+    """1 if the event was blocked, 0 if it was let through, else `UNKNOWN`."""
+    if is_empty(value):
+        return UNKNOWN
+    if isinstance(value, str) and (word := value.strip().lower()) in _ACTIONS:
+        return _ACTIONS[word]
+    raise BadValue(
+        f"the action is {shown(value)}; it must be reject, accept or review"
+        " (rename the field if it means something else)"
+    )
+
+
+def read_features(value: object) -> Features:
+    """A flat object of numbers and text. Booleans become 1 and 0; null and NaN are left out."""
+    if not isinstance(value, dict):
+        found = "missing" if value is None else shown(value)
+        raise BadValue(f'the features are {found}; a model needs an object such as {{"age": 41}}')
+    if len(value) > limits.MAX_FEATURES:
+        raise BadValue(f"there are {len(value):,} features; send at most {limits.MAX_FEATURES:,}")
+    features: Features = {}
+    for name, item in value.items():
+        if isinstance(item, str):
+            features[name] = _checked_text("feature", item, limits.MAX_RECORD_BYTES)
+        elif isinstance(item, int | float) and abs(item) <= sys.float_info.max:
+            features[name] = float(item)
+        elif item is not None and item == item:
+            raise BadValue(
+                f"the feature {shown(name)} is {shown(item)};"
+                " it must be a finite number, a boolean or text"
+            )
+    if not is_unicode("".join(features)):
+        raise BadValue("a feature's name is not valid text; write it as UTF-8")
+    return features
+
+
+def _checked_text(what: str, text: str, limit: int) -> str:
+    if len(text) > limit:
+        raise BadValue(f"the {what} is {len(text):,} characters long; the limit is {limit:,}")
+    if not is_unicode(text):
+        raise BadValue(f"the {what} {shown(text)} is not valid text; write it as UTF-8")
+    return text
