@@ -1,0 +1,162 @@
+"""One HTTP port for metrics, health probes and the live report."""
+
+import contextlib
+import errno
+import gzip
+import logging
+import socket
+import threading
+from collections.abc import Callable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, NamedTuple
+
+from prometheus_client import generate_latest
+
+from stream_pv.errors import UserError
+from stream_pv.monitoring.metrics import registry_for
+from stream_pv.monitoring.source import Source
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 32
+MAX_RENDERS = 4
+"""Requests at work on one costly page. More are refused, so that probes always find room."""
+IDLE_SECONDS = 10
+
+_HTML = "text/html; charset=utf-8"
+_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+_INDEX = b"""<!doctype html><html lang="en"><title>stream-pv</title>
+<link rel="icon" href="data:,"><h1>stream-pv</h1><ul>
+<li><a href="report">report</a>: curves and error rates, live
+<li><a href="metrics">metrics</a>: for Prometheus
+<li><a href="healthz">healthz</a>: is the loop turning?
+<li><a href="readyz">readyz</a>: is it deciding?
+</ul></html>
+"""
+
+
+class _Reply(NamedTuple):
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+    status: HTTPStatus = HTTPStatus.OK
+
+
+_Page = Callable[[], _Reply]
+
+
+def serve(host: str, port: int, source: Source) -> "Server":
+    """Start answering at once, in daemon threads. Leaving a `with` block on the result stops."""
+    registry = registry_for(source)
+    pages: dict[str, _Page] = {
+        "/": lambda: _Reply(_INDEX, _HTML),
+        "/healthz": lambda: _probe(source.unhealthy()),
+        "/readyz": lambda: _probe(source.unready()),
+        "/metrics": _limited(lambda: _Reply(generate_latest(registry), _EXPOSITION)),
+        "/report": _limited(lambda: _Reply(source.report_html().encode(), _HTML)),
+    }
+    try:
+        return Server(host, port, pages)
+    except (OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.EADDRINUSE, errno.EACCES):
+            cure = "Choose another --metrics-port, or 0 for any free one."
+        else:
+            cure = "--metrics-host must be an address of this machine, or 0.0.0.0 for all."
+        cause = getattr(error, "strerror", error)
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. {cure}") from error
+
+
+def _probe(reason: str | None) -> _Reply:
+    if reason is None:
+        return _Reply(b"ok\n")
+    return _Reply(f"{reason}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+def _limited(page: _Page) -> _Page:
+    slots = threading.Semaphore(MAX_RENDERS)
+
+    def render() -> _Reply:
+        if not slots.acquire(blocking=False):
+            return _Reply(b"Busy. Try again shortly.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+        try:
+            return page()
+        finally:
+            slots.release()
+
+    return render
+
+
+class Server(ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, host: str, port: int, pages: dict[str, _Page]) -> None:
+        self.pages = pages
+        self._connections: list[socket.socket] = []
+        self._lock = threading.Lock()
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+        self.port: int = self.server_address[1]
+        threading.Thread(target=self.serve_forever, args=(0.1,), name="http", daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            self._connections.append(request)
+            if len(self._connections) > MAX_CONNECTIONS:
+                # Refusing the newcomer instead would let idle clients fail the liveness probe.
+                with contextlib.suppress(OSError):
+                    self._connections.pop(0).shutdown(socket.SHUT_RDWR)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock, contextlib.suppress(ValueError):
+            self._connections.remove(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.debug("The HTTP client %s went away.", client_address[0], exc_info=True)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = IDLE_SECONDS
+
+    def do_GET(self) -> None:
+        body, content_type, status = self._reply()
+        self.send_response(status)
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(body, compresslevel=1)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def _reply(self) -> _Reply:
+        path = self.path.partition("?")[0].rstrip("/") or "/"
+        if path not in self.server.pages:
+            known = " ".join(self.server.pages)
+            return _Reply(f"Not found. Try: {known}\n".encode(), status=HTTPStatus.NOT_FOUND)
+        try:
+            return self.server.pages[path]()
+        except Exception:
+            log.exception("Could not serve %s.", path)
+            return _Reply(b"Failed. The log says why.\n", status=HTTPStatus.INTERNAL_SERVER_ERROR)
+
+    def version_string(self) -> str:
+        return "stream-pv"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        log.debug(format, *args)
