@@ -1,0 +1,87 @@
+"""Follows the hull as labels arrive, and turns the models' p-values into one score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pv.blending.plan import Plan, Profile
+from stream_pv.calibration import Calibrator
+from stream_pv.calibration.chance import Keys, Purpose, uniform
+from stream_pv.evaluation import Mix, Vertex
+from stream_pv.evaluation.curves import Floats
+
+SelectorState = tuple[int, dict[int, tuple[float, Sequence[Profile]]]]
+
+
+class Selector:
+    """Holds a plan for each controlled class: 0 for an FPR target and 1 for an FNR target."""
+
+    def __init__(self, calibrators: Sequence[Calibrator]) -> None:
+        self._calibrators = calibrators
+        self.replan()
+
+    def replan(self) -> None:
+        first = self._calibrators[0]
+        samples = [calibrator.labelled_scores() for calibrator in self._calibrators]
+        self._plans = {}
+        for label, target in enumerate((first.target_fpr, first.target_fnr)):
+            if target is not None:
+                profiles = [
+                    Profile.of(
+                        model, target, -scores if label else scores, labels != label, weights
+                    )
+                    for model, (scores, labels, weights) in enumerate(samples)
+                ]
+                self._plans[label] = Plan(target, profiles)
+        # Waiting for a fixed share of the windows keeps the cost per label constant.
+        self._labels_until_replan = max(20, *(len(scores) // 4 for scores, _, _ in samples))
+
+    def count_labels(self, count: int) -> None:
+        self._labels_until_replan -= count
+        if self._labels_until_replan <= 0:
+            self.replan()
+
+    def combine(self, evidence: Floats, keys: Keys) -> tuple[Floats, NDArray[np.intp]]:
+        """One score for each event, higher for positives, and the model it came from.
+
+        `evidence[event, model]` holds p0, p1, n0 and n1, or NaN where the model gave no score.
+        """
+        seed = self._calibrators[0].seed
+        draws = uniform(keys, seed, Purpose.BLEND)
+        smoothing = uniform(~keys, seed, Purpose.BLEND)[:, None]
+        scores, used = np.zeros(len(keys)), np.zeros(len(keys), np.intp)
+        for label, plan in self._plans.items():
+            # A p-value moves in steps of 1 / (n + 1). Spread over its step, it is uniform even
+            # when the window is empty, so the first events do not mislead the final calibrator.
+            spread = 1 - smoothing if label else smoothing
+            p_values = evidence[..., label] - spread / (evidence[..., 2 + label] + 1)
+            blended, models = plan.follow(p_values, draws)
+            strength = np.log1p(plan.target / np.maximum(blended, 1e-12))
+            # With two targets, the test with the smaller p-value for its target speaks.
+            stronger = strength > abs(scores)
+            scores = np.where(stronger, -strength if label else strength, scores)
+            used = np.where(stronger, models, used)
+        return scores, used
+
+    def mixes(self) -> list[Mix]:
+        """For each target, the mix for events with every score, as points of the ROC plane."""
+        everyone = tuple(range(len(self._calibrators)))
+        mixes = {label: plan.mix(everyone) for label, plan in self._plans.items()}
+        return [
+            Mix(_mirrored(mix.lax), _mirrored(mix.strict), 1 - mix.share) if label else mix
+            for label, mix in mixes.items()
+        ]
+
+    def state(self) -> SelectorState:
+        plans = {label: (plan.target, plan.profiles) for label, plan in self._plans.items()}
+        return self._labels_until_replan, plans
+
+    def restore(self, state: SelectorState) -> None:
+        self._labels_until_replan, plans = state
+        self._plans = {label: Plan(*plan) for label, plan in plans.items()}
+
+
+def _mirrored(vertex: Vertex) -> Vertex:
+    threshold = None if vertex.threshold is None else -vertex.threshold
+    return Vertex(1 - vertex.tpr, 1 - vertex.fpr, vertex.model, threshold)
