@@ -13,17 +13,19 @@ ENV_PREFIX = "STREAM_PV_"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-class Duration(click.ParamType):
+class Duration(click.ParamType[float]):
     name = "duration"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
         match = re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|[smhdw])", str(value).strip().lower())
         if match is None or float(match[1]) == 0:
             self.fail(f"{value!r} is not a duration such as 30s, 15m, 1h or 90d.", param, ctx)
         return float(match[1]) * _UNITS[match[2]]
 
 
-class Share(click.ParamType):
+class Share(click.ParamType[float]):
     """A number between 0 and 1, or a percentage."""
 
     name = "share"
@@ -31,7 +33,9 @@ class Share(click.ParamType):
     def __init__(self, closed: bool = False) -> None:
         self._closed = closed
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
         text = str(value).strip()
         share: float = click.FLOAT(re.sub(r" *%$", "e-2", text), param, ctx)
         if not (0 <= share <= 1 if self._closed else 0 < share < 1):
@@ -39,7 +43,7 @@ class Share(click.ParamType):
         return share
 
 
-class KafkaName(click.ParamType):
+class KafkaName(click.ParamType[str]):
     name = "name"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -64,12 +68,9 @@ def takes(*groups: list[click.Option]) -> Callable[[click.Command], click.Comman
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
-TARGETS = [
+POLICY = [
     option("--target-fpr", "Share of negatives that may be rejected.", type=Share()),
     option("--target-fnr", "Share of positives that may be accepted.", type=Share()),
-]
-POLICY = [
-    *TARGETS,
     option(
         "--method",
         "How scores become decisions.",
@@ -88,7 +89,9 @@ POLICY = [
         type=Share(closed=True),
         default=0.0,
     ),
-    option("--seed", "Seed for ties, audits and blending.", type=click.IntRange(0, 2**32), default=0),
+    option(
+        "--seed", "Seed for ties, audits and blending.", type=click.IntRange(0, 2**32), default=0
+    ),
     option("--fallback-threshold", "Decide by this score while warming up.", type=float),
     option(
         "--max-segments",
@@ -98,7 +101,9 @@ POLICY = [
     ),
 ]
 FIELDS = [
-    option("--score-field", "Field with the score; repeat to blend. [default: score]", multiple=True),
+    option(
+        "--score-field", "Field with the score; repeat to blend. [default: score]", multiple=True
+    ),
     option("--label-field", "Field with the label.", default="label"),
     option("--id-field", "Field with the event's id.", default="id"),
     option("--time-field", "Field with the event's or label's time."),
@@ -107,9 +112,17 @@ FIELDS = [
     option("--negative-label", "The label that means negative."),
     option("--lower-is-positive", "A low score means positive.", is_flag=True),
 ]
+MODEL_VERSION = option("--model-version", "Version of the held-out scores that name none.")
 SCORES = [
     option("--calibration", "File of held-out scores and labels to start from.", type=INPUT),
+    MODEL_VERSION,
     option("--model", "Score features with logistic, tree, forest or package.module:factory."),
+]
+BACKTEST = [
+    option("--labels", "File of labels, joined to the events by id and time.", type=INPUT),
+    option(
+        "--label-delay", "Learn each label this many rows later.", type=click.IntRange(0), default=0
+    ),
 ]
 LATE_LABELS = [
     option("--label-timeout", "How long an event waits for its label: 1h, 90d.", type=Duration()),
@@ -150,6 +163,8 @@ APPLICATION = [
         type=KafkaName(),
         default="stream-pv",
     ),
+]
+MODEL_KEY = [
     option("--model-key-file", "Signs --model snapshots. Or set STREAM_PV_MODEL_KEY.", type=FILE),
 ]
 DAEMON = [

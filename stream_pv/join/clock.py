@@ -5,6 +5,13 @@ from numpy.typing import NDArray
 
 WITNESSES = 3
 """A time is believed once this many events in a row have reached it."""
+FUTURE_SECONDS = 86_400
+"""A time further ahead of the wall clock than this is taken for a mistake."""
+
+
+def plausible(times: NDArray[np.float64], now: float) -> NDArray[np.float64]:
+    """The times, with NaN for those in the far future."""
+    return np.where(times > now + FUTURE_SECONDS, np.nan, times)
 
 
 def believed_times(times: NDArray[np.float64], since: float) -> NDArray[np.float64]:

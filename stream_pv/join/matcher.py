@@ -159,7 +159,13 @@ class Matcher:
 
 
 def _take_label(
-    case: _Case, at: int, label: int, weight: float, label_time: float, time: float, found: _Findings
+    case: _Case,
+    at: int,
+    label: int,
+    weight: float,
+    label_time: float,
+    time: float,
+    found: _Findings,
 ) -> None:
     if label_time < case.label_time:  # overtaken on its way by a later label
         found.repeats["label"] += 1

@@ -179,7 +179,8 @@ class PendingStore:
 
     def _numbers(self, pages: list[int], starts: NDArray[np.intp], rows: int) -> NDArray[np.int64]:
         shifts = np.array(pages) * self._page_rows - starts
-        return np.arange(rows) + np.repeat(shifts, np.diff(starts, append=rows))
+        numbers: NDArray[np.int64] = np.repeat(shifts, np.diff(starts, append=rows))
+        return numbers + np.arange(rows)
 
     def _open_index(self, directory: Path) -> KeyIndex:
         size = self._page_rows

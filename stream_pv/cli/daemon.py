@@ -1,0 +1,59 @@
+"""`run`: one worker, its HTTP endpoints and its signals."""
+
+import logging
+import os
+import signal
+import threading
+
+from stream_pv.cli import settings as make
+from stream_pv.cli.live import Live
+from stream_pv.errors import UserError
+from stream_pv.kafka.clients import connect
+from stream_pv.kafka.settings import Settings
+from stream_pv.kafka.worker import Worker
+from stream_pv.ledger.ledger import Ledger
+from stream_pv.monitoring.logs import configure_logging
+from stream_pv.monitoring.server import serve
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 12
+
+
+def run(given: make.Given) -> None:
+    configure_logging(given["log_format"], given["log_level"])
+    stop = threading.Event()
+    _stop_on_signals(stop)
+    try:
+        settings, connection = make.daemon(given), make.connection(given)
+        held_out = make.held_out(given["calibration"], settings.schema, given["model_version"])
+        live, ledger = watched_ledger(settings)
+        with serve(given["metrics_host"], given["metrics_port"], live) as server:
+            log.info("Metrics at http://%s:%d/metrics", given["metrics_host"], server.port)
+            Worker(settings, connect(connection), ledger, live.vitals, stop).run(held_out)
+    except UserError as error:
+        log.error("%s", error)
+        raise SystemExit(1) from error
+    log.info("Stopped")
+
+
+def watched_ledger(settings: Settings) -> tuple[Live, Ledger]:
+    live = Live(settings.app_id, lambda: ledger.engine)
+    ledger: Ledger = Ledger(settings.scoring, settings.model_key, live.on_outcomes)
+    return live, ledger
+
+
+def _stop_on_signals(stop: threading.Event) -> None:
+    """A thread takes the signals, since a client call can keep the main thread from them."""
+    signals = {signal.SIGTERM, signal.SIGINT}
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+
+    def watch() -> None:
+        signal.sigwait(signals)
+        log.info("Stopping")
+        stop.set()
+        threading.Event().wait(GRACE_SECONDS)
+        log.error("Kafka did not answer in time. What is uncommitted will be done again")
+        os._exit(1)
+
+    threading.Thread(target=watch, name="signals", daemon=True).start()

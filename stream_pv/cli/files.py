@@ -1,0 +1,80 @@
+"""`replay` and `report`: the commands that work on files."""
+
+import gc
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from stream_pv.cli import settings as make
+from stream_pv.engine.engine import Engine
+from stream_pv.errors import UserError
+from stream_pv.files.decisions import DecisionWriter
+from stream_pv.files.read import Progress, read_events, read_labels
+from stream_pv.records.batches import Schema
+from stream_pv.replay.backtest import Backtest
+from stream_pv.replay.schedules import InlineLabels, JoinedLabels
+from stream_pv.replay.summary import summarise
+
+
+def replay(given: make.Given) -> None:
+    schema, output = make.schema(given), given["output"]
+    timed = given["labels"] is not None and schema.time_field is not None
+    make.check_late_labels(given, timed, "--labels and --time-field")
+    _check_paths([given["file"], given["labels"], given["calibration"]], output)
+    engine = Engine(make.policy(given), make.scoring(given))
+    for held_out in make.held_out(given["calibration"], schema, given["model_version"]):
+        engine.fit(held_out)
+    backtest = Backtest(engine)
+    gc.set_threshold(
+        100_000
+    )  # decisions form no cycles, and tracing them takes a third of the time
+    with ExitStack() as stack:
+        labels = _labels(given, schema, stack)
+        writer = stack.enter_context(DecisionWriter(output))
+        # Decisions scrolling past on the terminal would tear the bar.
+        progress = stack.enter_context(_progress_bar(output is not None or not sys.stdout.isatty()))
+        optional = [schema.label_field] if given["labels"] else []
+        for batch in labels.schedule(read_events(given["file"], schema, progress, optional)):
+            writer.write(backtest.play(batch))
+        backtest.finish(labels.remaining())
+    click.echo("\n".join(summarise(engine.status(), backtest.decisions, labels.notes)), err=True)
+
+
+def _labels(given: make.Given, schema: Schema, stack: ExitStack) -> InlineLabels | JoinedLabels:
+    if given["labels"] is None:
+        return InlineLabels(given["label_delay"])
+    return JoinedLabels(
+        read_labels(given["labels"], schema),
+        Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-pv-"))),
+        given["label_timeout"],
+        given["unlabelled"] == "negative",
+        given["label_delay"],
+        time.time(),
+    )
+
+
+def _check_paths(inputs: list[str | None], output: str | None) -> None:
+    if inputs.count("-") > 1:
+        raise UserError("Only one file can come from standard input.")
+    if output is not None and Path(output).is_file():
+        for path in inputs:
+            if path not in (None, "-") and Path(output).samefile(str(path)):
+                raise UserError(f"-o {output} would overwrite the input. Choose another name.")
+
+
+@contextmanager
+def _progress_bar(wanted: bool = True) -> Iterator[Progress | None]:
+    if not (wanted and sys.stderr.isatty()):
+        yield None
+        return
+    from rich import console, progress
+
+    screen = console.Console(stderr=True)
+    with progress.Progress(console=screen, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reading", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,82 @@
+"""`check`, `seed` and `set-target`: the commands that work on an application from outside."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import click
+
+from stream_pv.cli import settings as make
+from stream_pv.engine.engine import Engine
+from stream_pv.errors import UserError
+from stream_pv.kafka import topics
+from stream_pv.kafka.application import administer, reachable, read_charter, seeds
+from stream_pv.kafka.clients import connect
+from stream_pv.ledger.charter import retargeted
+from stream_pv.ledger.ledger import check_founding
+from stream_pv.ledger.messages import Retargeted
+
+
+def check(given: make.Given) -> None:
+    settings = make.daemon(given)
+    Engine(settings.policy, settings.scoring)
+    make.held_out(given["calibration"], settings.schema, given["model_version"])
+    click.echo("ok  settings")
+    client = connect(make.connection(given))
+    with reachable(), closing(client.admin()) as admin:
+        click.echo(f"ok  connection, with {client.name}")
+        inputs = topics.input_partition_counts(admin, settings)
+        for topic, count in inputs.items():
+            click.echo(f"ok  topic {topic}: {count} partitions")
+        outputs = [settings.decisions_topic, settings.dead_letter_topic]
+        for topic in outputs:
+            exists = admin.partition_counts([topic])
+            click.echo(f"ok  topic {topic}" + ("" if exists else ": `run` will create it"))
+        if settings.exactly_once:
+            client.writer(f"{settings.app_id}-check").close()
+            click.echo("ok  transactions")
+        charter = read_charter(client, admin, settings.app_id)
+        check_founding(charter.founding, settings.scoring, settings.model_key)
+        if charter.founding is None:
+            click.echo(f"ok  application {settings.app_id}: new")
+            return
+        joined = admin.partition_counts([settings.join_topic, settings.pending_topic])
+        topics.check_internal(admin, settings.calibration_topic, 1)
+        for topic in joined:
+            topics.check_internal(admin, topic, charter.founding.join_partitions)
+        click.echo(f"ok  application {settings.app_id}: its stored state fits these settings")
+
+
+def seed(given: make.Given) -> None:
+    with administer(connect(make.connection(given)), given["app_id"]) as (charter, publish):
+        assert charter.founding is not None
+        expected = charter.founding.scoring.score_fields
+        named = tuple(given["score_field"]) or expected
+        # One score may sit in a column of another name. Several could be mixed up.
+        if named != expected and len(expected) * len(named) != 1:
+            raise UserError(
+                f"The application takes these score fields, in order: {list(expected)}."
+            )
+        schema = replace(make.schema(given), score_fields=named)
+        held_out = make.held_out(given["file"], schema, given["model_version"])
+        fresh = [part for part in seeds(held_out, initial=False) if charter.takes(part)]
+        for part in fresh:
+            publish(part)
+    if not fresh:
+        click.echo("The application already has these scores.")
+        return
+    for version in held_out:
+        name = "events with no version" if version.version is None else repr(version.version)
+        click.echo(f"Seeded {len(version.labels):,} scores for {name}.")
+
+
+def set_target(given: make.Given) -> None:
+    change = Retargeted(given["target_fpr"], given["target_fnr"])
+    if change == Retargeted(None, None):
+        raise UserError("Give the new --target-fpr, --target-fnr or both.")
+    with administer(connect(make.connection(given)), given["app_id"]) as (charter, publish):
+        assert charter.policy is not None
+        policy = make.checked(retargeted(charter.policy, change))
+        publish(change)
+    targets = {"FPR": policy.target_fpr, "FNR": policy.target_fnr}
+    shown = ", ".join(f"{name} {target:g}" for name, target in targets.items() if target)
+    click.echo(f"{given['app_id']} now aims at {shown}.")

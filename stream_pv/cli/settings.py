@@ -1,0 +1,133 @@
+"""Turns parsed options into the values that the rest of the program takes, refusing nonsense."""
+
+import math
+from dataclasses import fields, replace
+from typing import Any
+
+from stream_pv.calibration import Calibrator
+from stream_pv.cli.sources import secret
+from stream_pv.engine.held_out import HeldOut, gather
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.errors import UserError
+from stream_pv.files.read import read_events
+from stream_pv.kafka.clients.connection import Connection
+from stream_pv.kafka.settings import Settings
+from stream_pv.records.batches import Schema
+
+Given = dict[str, Any]
+
+DEFAULT_TARGET_FPR = 0.05
+_SHORTEST_MODEL_KEY = 16
+
+
+def policy(given: Given) -> Policy:
+    values = {name: given[name] for name in Policy.__struct_fields__}
+    if values["target_fpr"] is None and values["target_fnr"] is None:
+        values["target_fpr"] = DEFAULT_TARGET_FPR
+    if not math.isfinite(values["fallback_threshold"] or 0):
+        raise UserError("--fallback-threshold must be a finite score.")
+    return checked(Policy(**values))
+
+
+def checked(wanted: Policy) -> Policy:
+    try:
+        blank = Calibrator(**{name: getattr(wanted, name) for name in Policy.__struct_fields__})
+    except ValueError as error:
+        raise UserError(f"These settings do not work: {error}.") from error
+    status = blank.status().overall
+    needed = max(status.negatives.labels_needed, status.positives.labels_needed)
+    if wanted.window is not None and wanted.window < needed:
+        raise UserError(
+            f"A window of {wanted.window:,} scores is too small for this target, which needs "
+            f"{needed:,}. Raise --window, or leave it out to have it follow from the target."
+        )
+    return wanted
+
+
+def scoring(given: Given) -> Scoring:
+    score_fields, model = tuple(dict.fromkeys(given["score_field"])), given.get("model")
+    if model is not None and (score_fields or given["lower_is_positive"]):
+        raise UserError(
+            "--model makes the scores: leave out --score-field and --lower-is-positive."
+        )
+    return Scoring(
+        score_fields=score_fields or (() if model else Scoring().score_fields),
+        lower_is_positive=given["lower_is_positive"],
+        model=model,
+    )
+
+
+def schema(given: Given) -> Schema:
+    named = {field.name: given[field.name] for field in fields(Schema) if field.name in given}
+    return Schema(scoring(given).score_fields, **named)
+
+
+def held_out(path: str | None, fields_of_events: Schema, version: str | None) -> list[HeldOut]:
+    if path is None:
+        return []
+    # Held-out scores need no id or time, and with no segment they still serve the whole stream.
+    optional = [fields_of_events.id_field, fields_of_events.segment_field or ""]
+    untimed = replace(fields_of_events, time_field=None)
+    if not untimed.score_fields:  # or the time would be taken for a feature
+        untimed = fields_of_events
+        optional.append(fields_of_events.time_field or "")
+    gathered = gather(read_events(path, untimed, optional=optional), version)
+    if not gathered:
+        raise UserError(f"{path} has no labelled rows. Check --label-field.")
+    return gathered
+
+
+def connection(given: Given) -> Connection:
+    properties = [text.partition("=") for text in given["kafka_property"]]
+    if not all(equals for _, equals, _ in properties):
+        raise UserError("Write each --kafka-property as NAME=VALUE.")
+    return Connection(
+        **{field.name: given[field.name] for field in fields(Connection) if field.name in given},
+        sasl_password=secret("sasl_password", given),
+        ssl_key_password=secret("ssl_key_password", given),
+        properties={name.strip(): value for name, _, value in properties},
+    )
+
+
+def daemon(given: Given) -> Settings:
+    if given["target_fpr"] is None and given["target_fnr"] is None:
+        raise UserError("Say what to promise: --target-fpr, --target-fnr or both.")
+    check_late_labels(given, given["labels_topic"] is not None, "--labels-topic")
+    model_key = secret("model_key", given) or ""
+    if given["model"] is not None and len(model_key) < _SHORTEST_MODEL_KEY:
+        raise UserError(
+            "--model keeps the model in Kafka, and loads it only if a worker signed it. Give every "
+            f"worker one secret of {_SHORTEST_MODEL_KEY} characters or more in STREAM_PV_MODEL_KEY "
+            "or --model-key-file: `openssl rand -hex 32` makes one."
+        )
+    settings = Settings(
+        app_id=given["app_id"],
+        events_topic=given["events_topic"],
+        labels_topic=given["labels_topic"],
+        decisions_topic=given["decisions_topic"],
+        dead_letter_topic=given["dead_letter_topic"] or f"{given['app_id']}-dead-letters",
+        exactly_once=given["delivery"] == "exactly-once",
+        start_from_latest=given["start_from"] == "latest",
+        state_dir=given["state_dir"],
+        label_timeout=given["label_timeout"] or 0.0,
+        unlabelled_are_negative=given["unlabelled"] == "negative",
+        policy=policy(given),
+        scoring=scoring(given),
+        schema=schema(given),
+        model_key=model_key if given["model"] else "",
+    )
+    topics = [*settings.input_topics, settings.decisions_topic, settings.dead_letter_topic]
+    topics += [settings.calibration_topic, settings.join_topic, settings.pending_topic]
+    if twice := [topic for topic in topics if topics.count(topic) > 1]:
+        raise UserError(f"The topic {twice[0]!r} is given two jobs. Each needs a topic of its own.")
+    return settings
+
+
+def check_late_labels(given: Given, labels_are_timed: bool, flags: str) -> None:
+    if labels_are_timed and given["label_timeout"] is None:
+        raise UserError(
+            f"With {flags}, --label-timeout must say how long an event waits for its label, "
+            "such as 1h or 90d."
+        )
+    if not labels_are_timed and (given["label_timeout"] or given["unlabelled"] != "ignore"):
+        raise UserError(f"--label-timeout and --unlabelled apply only with {flags}.")

@@ -1,0 +1,189 @@
+"""The engine behind `run`, `replay` and `demo`: scores, model versions and their calibrations."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pv.calibration import STATES, VERDICTS
+from stream_pv.engine.held_out import HeldOut
+from stream_pv.engine.model import OnlineModel
+from stream_pv.engine.outcomes import count_outcomes
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.engine.status import EngineStatus, VersionStatus
+from stream_pv.engine.versions import Decider, Versions, version_key
+from stream_pv.records.batches import Events, Features
+from stream_pv.records.encode import DecisionColumns
+
+_VERDICT_NAMES = np.array(VERDICTS, object)
+_STATE_NAMES = np.array(STATES, object)
+_COLUMNS = ("verdicts", "p0", "p1", "states", "audits", "level0", "level1", "n0", "n1", "receipts")
+
+
+class Tally(NamedTuple):
+    version: str | None
+    decisions: int
+    summary: bytes
+
+
+@dataclass(slots=True)
+class Decided:
+    columns: DecisionColumns
+    scores: NDArray[np.float64]
+    receipts: NDArray[np.void]
+    tallies: list[Tally]
+
+
+class Engine:
+    """`decide` leaves shared state alone, so replicas fed the other calls in order stay equal."""
+
+    def __init__(self, policy: Policy, scoring: Scoring) -> None:
+        self.policy, self.scoring = policy, scoring
+        self.versions = Versions(policy, scoring)
+        self.model = None if scoring.model is None else OnlineModel(scoring.model, policy.seed)
+        self.position = 0
+        """How many decisions the calibration has been told of."""
+        self.confusion: Counter[tuple[int, str]] = Counter()
+        self.receipt_dtype = np.dtype(
+            [("version", "<u8"), ("p0", "<f4"), ("p1", "<f4"), ("of", self.versions.receipt_dtype)]
+        )
+
+    @property
+    def blends(self) -> bool:
+        return len(self.scoring.names) > 1
+
+    def decide(self, events: Events, source: Hashable, log_position: int) -> Decided:
+        scores = events.scores
+        if self.model is not None:
+            scores = self.model.score_many(events.features or [])[:, None]
+        oriented = self.oriented(scores)
+        parts, tallies, places = [], [], []
+        for name, rows in _groups(events.versions, len(events)):
+            decider = self.versions.decider(name)
+            part = decider.decide_many(
+                oriented[rows],
+                events.keys[rows],
+                _pick(events.segments, rows),
+                None if events.actions is None else events.actions[rows],
+                source,
+            )
+            tallies.append(Tally(name, len(part), decider.tally(part)))
+            parts.append(part)
+            places.append(rows)
+        made = _in_event_order(parts, places, (*_COLUMNS, "models") if self.blends else _COLUMNS)
+
+        receipts = np.empty(len(events), self.receipt_dtype)
+        receipts["p0"], receipts["p1"], receipts["of"] = made["p0"], made["p1"], made["receipts"]
+        for tally, rows in zip(tallies, places, strict=True):
+            receipts["version"][rows] = version_key(tally.version)
+        used = scores[np.arange(len(events)), made["models"]] if self.blends else scores[:, 0]
+        columns = self.columns(
+            events,
+            score=used.tolist(),
+            decision=_VERDICT_NAMES[made["verdicts"]].tolist(),
+            state=_STATE_NAMES[made["states"]].tolist(),
+            position=[log_position] * len(events),
+            audit=made["audits"].tolist() if self.policy.audit_rate else None,
+            model=made["models"].tolist() if self.blends else None,
+            **{name: made[name].tolist() for name in ("p0", "p1", "level0", "level1", "n0", "n1")},
+        )
+        return Decided(columns, used, receipts, tallies)
+
+    def oriented(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Users' score columns in the shape and direction that a decider takes."""
+        return self.scoring.sign * (scores if self.blends else scores[:, 0])
+
+    def columns(self, events: Events, model: list[int] | None, **made: Any) -> DecisionColumns:
+        """Complete what was decided with what the events said, leaving out what does not apply."""
+        if self.policy.target_fnr is None:
+            made["level1"] = None
+        elif self.policy.target_fpr is None:
+            made["level0"] = None
+        return DecisionColumns(
+            id=events.ids,
+            segment=events.segments,
+            model_version=events.versions,
+            model=None if model is None else [self.scoring.names[index] for index in model],
+            **made,
+        )
+
+    def observe(self, tally: Tally) -> None:
+        self.versions.use(tally.version).decider.observe(tally.summary)
+        self.position += tally.decisions
+
+    def learn(self, outcomes: NDArray[np.void], features: Sequence[Features | None] = ()) -> None:
+        receipts = outcomes["receipt"]
+        for key in dict.fromkeys(receipts["version"].tolist()):
+            if version := self.versions.get(key):
+                own = outcomes.compress(receipts["version"] == key)
+                version.labels += len(own)
+                version.decider.learn_many(
+                    own["receipt"]["of"],
+                    own["label"],
+                    own["weight"],
+                    own["previous_label"],
+                    own["previous_weight"],
+                )
+        self.confusion.update(count_outcomes(outcomes))
+        self.confusion.subtract(count_outcomes(outcomes, "previous_label"))
+        if self.model is not None:
+            for example, label in zip(features, outcomes["label"].tolist(), strict=False):
+                if example is not None:
+                    self.model.learn(example, label)
+
+    def fit(self, held_out: HeldOut) -> None:
+        scores = held_out.scores
+        if self.model is not None:
+            scores = []
+            for features, label in zip(held_out.features, held_out.labels, strict=True):
+                scores.append([self.model.score(features)])
+                self.model.learn(features, label)
+        version = self.versions.use(held_out.version)
+        version.decider.fit(self.oriented(np.array(scores)), held_out.labels, held_out.segments)
+        version.labels += len(scores)
+
+    def adopt(self, policy: Policy) -> None:
+        """Decide by another policy from now on, keeping the scores."""
+        stored = self.versions.dump()
+        self.policy, self.versions = policy, Versions(policy, self.scoring)
+        self.versions.load(stored)
+
+    def status(self) -> EngineStatus:
+        versions = {
+            version.name: VersionStatus(version.decider.status(), self._windows(version.decider))
+            for version in self.versions
+        }
+        return EngineStatus(self.policy, self.scoring, versions, +self.confusion, self.position)
+
+    def _windows(self, decider: Decider) -> dict[str, Any]:
+        if not self.blends:
+            return {self.scoring.names[0]: decider.labelled_scores()}
+        return {name: decider.labelled_scores(i) for i, name in enumerate(self.scoring.names)}
+
+
+Selection = slice | list[int]
+
+
+def _groups(versions: list[str | None] | None, size: int) -> list[tuple[str | None, Selection]]:
+    if versions is None or versions.count(versions[0]) == size:
+        return [(versions[0] if versions else None, slice(None))]
+    groups: dict[str | None, list[int]] = {}
+    for row, name in enumerate(versions):
+        groups.setdefault(name, []).append(row)
+    return list(groups.items())
+
+
+def _pick(column: list[str | None] | None, rows: Selection) -> list[str | None] | None:
+    return column if column is None or isinstance(rows, slice) else [column[row] for row in rows]
+
+
+def _in_event_order(
+    parts: list[Any], places: list[Any], names: tuple[str, ...]
+) -> dict[str, NDArray[Any]]:
+    if len(parts) == 1:
+        return {name: getattr(parts[0], name) for name in names}
+    order = np.concatenate(places).argsort()
+    return {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in names}

@@ -1,0 +1,76 @@
+"""Labels paired with the decisions that they judge."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stream_pv.calibration import VERDICTS
+from stream_pv.records.batches import UNKNOWN
+
+REMEMBERED_IDS = 50_000
+
+
+def outcome_dtype(receipt: np.dtype[Any]) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("key", "<u8"),
+            ("label", "i1"),
+            ("weight", "<f8"),
+            ("previous_label", "i1"),
+            ("previous_weight", "<f8"),
+            ("receipt", receipt),
+        ]
+    )
+
+
+def outcome_table(
+    keys: ArrayLike,
+    receipts: NDArray[np.void],
+    labels: ArrayLike,
+    weights: ArrayLike,
+    previous_labels: ArrayLike = UNKNOWN,
+    previous_weights: ArrayLike = 1.0,
+) -> NDArray[np.void]:
+    table = np.empty(len(receipts), outcome_dtype(receipts.dtype))
+    table["key"], table["receipt"] = keys, receipts
+    table["label"], table["weight"] = labels, weights
+    table["previous_label"], table["previous_weight"] = previous_labels, previous_weights
+    return table
+
+
+def count_outcomes(outcomes: NDArray[np.void], label: str = "label") -> Counter[tuple[int, str]]:
+    """Count by (label, decision), leaving out unknown labels."""
+    known = outcomes[label] != UNKNOWN
+    cells = outcomes[label][known] * len(VERDICTS) + outcomes["receipt"]["of"]["verdict"][known]
+    return Counter(
+        {
+            (cell // len(VERDICTS), VERDICTS[cell % len(VERDICTS)]): count
+            for cell, count in enumerate(np.bincount(cells).tolist())
+        }
+    )
+
+
+class RecentKeys:
+    """Spots repeated ids where no join does: it knows at least the last `REMEMBERED_IDS`."""
+
+    def __init__(self) -> None:
+        self._older: set[int] = set()
+        self._newer: set[int] = set()
+
+    def add(self, key: int) -> bool:
+        """Return whether the key is new."""
+        if key in self._newer or key in self._older:
+            return False
+        if len(self._newer) == REMEMBERED_IDS:
+            self._older, self._newer = self._newer, set()
+        self._newer.add(key)
+        return True
+
+    def dump(self) -> tuple[bytes, bytes]:
+        older, newer = (np.array(sorted(s), "<u8").tobytes() for s in (self._older, self._newer))
+        return older, newer
+
+    def load(self, stored: tuple[bytes, bytes]) -> None:
+        self._older, self._newer = (set(np.frombuffer(keys, "<u8").tolist()) for keys in stored)

@@ -1,0 +1,1 @@
+"""The daemon: the engine between Kafka topics."""

@@ -1,0 +1,121 @@
+"""Founds an application, or joins it, and changes what all of its workers share."""
+
+import hashlib
+import logging
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+
+from stream_pv.engine.held_out import HeldOut
+from stream_pv.errors import UserError
+from stream_pv.kafka import topics
+from stream_pv.kafka.calibration_log import CalibrationLog
+from stream_pv.kafka.clients.base import Admin, Client, Interrupted, Partition, Writer
+from stream_pv.kafka.settings import Settings, calibration_topic
+from stream_pv.kafka.wire import PIECE_BYTES, pack
+from stream_pv.ledger.charter import Charter
+from stream_pv.ledger.ledger import CharterReplica, Ledger, sign
+from stream_pv.ledger.messages import Configured, Founding, Message, Seed
+
+log = logging.getLogger(__name__)
+
+Publish = Callable[[Message], None]
+
+
+def enrol(
+    settings: Settings,
+    held_out: list[HeldOut],
+    admin: Admin,
+    writer: Writer,
+    calibration_log: CalibrationLog,
+    ledger: Ledger,
+    between_polls: Callable[[], None],
+) -> Founding:
+    """Restore the ledger, and bring the log up to date with this worker's settings."""
+
+    def publish(message: Message) -> None:
+        calibration_log.append(writer, message)
+        writer.commit(None, {})
+
+    event_partitions = topics.input_partition_counts(admin, settings)[settings.events_topic]
+    topics.create_outputs(admin, settings, event_partitions)
+    topics.create_internal(admin, settings.calibration_topic, 1)
+    has_joined_labels = _has_records(admin, settings.join_topic)
+    calibration_log.catch_up(between_polls)
+
+    if ledger.charter.founding is None:
+        if has_joined_labels:
+            raise UserError(
+                f"{settings.calibration_topic} is empty, but {settings.join_topic} is left from an "
+                f"earlier application. Delete it and {settings.pending_topic}, "
+                "or use another --app-id."
+            )
+        uid = uuid.uuid4().hex
+        key_check = sign(settings.model_key, uid.encode())
+        publish(Founding(uid, settings.scoring, event_partitions, key_check))
+        calibration_log.catch_up(between_polls)  # another worker's may have come first
+    founding = ledger.charter.founding
+    assert founding is not None
+
+    in_force = ledger.charter.resolve(settings.policy)
+    if in_force != settings.policy:
+        log.warning("Keeping the targets from set-target, in place of this worker's settings")
+    if not ledger.charter.has_heard(settings.policy):
+        publish(Configured(settings.policy))
+    is_new = ledger.charter.initial_seed is not None or not ledger.engine.confusion.total()
+    wanted = [seed for seed in seeds(held_out, initial=True) if ledger.charter.takes(seed)]
+    if held_out and not (wanted and is_new):
+        log.info("The application is past its start, so --calibration is not used again")
+    for seed in wanted if is_new else ():
+        publish(seed)
+    calibration_log.catch_up(between_polls)
+
+    if settings.labels_topic is not None:
+        for topic in (settings.join_topic, settings.pending_topic):
+            topics.create_internal(admin, topic, founding.join_partitions)
+    return founding
+
+
+def seeds(held_out: list[HeldOut], initial: bool) -> list[Seed]:
+    digest = hashlib.sha256(pack(held_out)).hexdigest()[:32]
+    pieces = (piece for version in held_out for piece in version.pieces(PIECE_BYTES))
+    return [Seed(digest, part, initial, piece) for part, piece in enumerate(pieces)]
+
+
+def read_charter(client: Client, admin: Admin, app_id: str) -> Charter:
+    """The application's settings as the log has them: empty if it has never run."""
+    replica, topic = CharterReplica(), calibration_topic(app_id)
+    if admin.partition_counts([topic]):
+        with closing(client.reader()) as reader:
+            CalibrationLog(topic, admin, reader, replica, nullcontext()).catch_up(lambda: None)
+    return replica.charter
+
+
+@contextmanager
+def reachable() -> Iterator[None]:
+    """A worker waits out an interruption. A one-off command reports it."""
+    try:
+        yield
+    except Interrupted as error:
+        raise UserError(f"Kafka did not answer: {error}. Try again.") from error
+
+
+@contextmanager
+def administer(client: Client, app_id: str) -> Iterator[tuple[Charter, Publish]]:
+    """Reach an existing application from outside its group."""
+    with reachable(), closing(client.admin()) as admin:
+        charter = read_charter(client, admin, app_id)
+    if charter.policy is None:
+        raise UserError(f"No application {app_id!r} has run on this cluster. Check --app-id.")
+    with reachable(), closing(client.writer(None)) as writer:
+
+        def publish(message: Message) -> None:
+            writer.send(calibration_topic(app_id), 0, pack(message))
+            writer.flush()
+
+        yield charter, publish
+
+
+def _has_records(admin: Admin, topic: str) -> bool:
+    partitions: list[Partition] = topics.partitions_of(admin.partition_counts([topic]))
+    return bool(partitions) and any(admin.end_offsets(partitions).values())

@@ -1,0 +1,78 @@
+"""Sends unusable records on, with their original bytes, their origin and the reason."""
+
+from itertools import chain
+
+import msgspec
+
+from stream_pv.kafka.clients.base import Headers, Writer
+from stream_pv.kafka.inbox import Inbox
+
+MAX_ENVELOPE_BYTES = 128 * 1024
+"""For a record's key and headers together, which its decision or dead letter has to carry."""
+_FRAMING_BYTES = 4096
+
+
+class Original(msgspec.Struct, array_like=True, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    value: bytes | None
+    key: bytes | None
+    headers: list[tuple[str, bytes | None]] | None
+
+
+def original(inbox: Inbox, index: int) -> Original:
+    headers = inbox.headers[index]
+    return Original(
+        *inbox.partition,
+        inbox.offsets[index],
+        inbox.values[index],
+        inbox.keys[index],
+        list(headers) if headers else None,
+    )
+
+
+def envelope_size(key: bytes | None, headers: Headers | None) -> int:
+    return len(key or b"") + sum(len(k.encode()) + len(v or b"") + 8 for k, v in headers or ())
+
+
+def oversized_envelopes(inbox: Inbox) -> list[int]:
+    """Indices of the records whose key and headers are over the limit."""
+    headers = list(filter(None, inbox.headers))
+    pieces = filter(None, chain.from_iterable(chain.from_iterable(headers)))
+    # A bound for the whole batch spares nearly every batch the record-by-record sum.
+    bound = max(map(len, filter(None, inbox.keys)), default=0)
+    bound += max(map(len, headers), default=0) * (5 * max(map(len, pieces), default=0) + 8)
+    if bound <= MAX_ENVELOPE_BYTES:
+        return []
+    sizes = map(envelope_size, inbox.keys, inbox.headers)
+    return [index for index, size in enumerate(sizes) if size > MAX_ENVELOPE_BYTES]
+
+
+class DeadLetters:
+    def __init__(self, topic: str, max_message_bytes: int) -> None:
+        self._topic = topic
+        self._room = max_message_bytes - _FRAMING_BYTES
+
+    def send(self, writer: Writer, record: Original, reason: str, detail: str) -> None:
+        """A value too large for the topic goes in numbered parts, so that it cannot block."""
+        key, own_headers = record.key, record.headers or []
+        if envelope_size(key, own_headers) > min(MAX_ENVELOPE_BYTES, self._room // 2):
+            key, own_headers = None, []
+            detail += " Its key and headers were too large to copy."
+        notes = {
+            "reason": reason,
+            "detail": detail,
+            "topic": record.topic,
+            "partition": record.partition,
+            "offset": record.offset,
+        }
+        headers = own_headers + [(f"stream-pv-{k}", str(v).encode()) for k, v in notes.items()]
+        size = max(_FRAMING_BYTES, self._room - envelope_size(key, own_headers))
+        if record.value is None or len(record.value) <= size:
+            writer.send(self._topic, None, record.value, key, headers)
+            return
+        starts = range(0, len(record.value), size)
+        for number, start in enumerate(starts, 1):
+            part = ("stream-pv-part", f"{number}/{len(starts)}".encode())
+            writer.send(self._topic, 0, record.value[start : start + size], key, [*headers, part])

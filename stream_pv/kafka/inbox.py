@@ -1,0 +1,53 @@
+"""Gathers the records for one step, partition by partition."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import chain
+from typing import TypeVar
+
+from stream_pv.kafka.clients.base import Headers, Partition, Records
+
+T = TypeVar("T")
+
+
+class Inbox:
+    """One partition's records from several polls. A column is built once, if at all."""
+
+    def __init__(self, partition: Partition) -> None:
+        self.partition = partition
+        self.values: list[bytes | None] = []
+        self.next_offset = 0
+        self._polls: list[Records] = []
+
+    def add(self, records: Records) -> list[bytes | None]:
+        """Return the values that were added."""
+        values = records.values()
+        self._polls.append(records)
+        self.values += values
+        self.next_offset = records.next_offset
+        return values
+
+    @cached_property
+    def keys(self) -> list[bytes | None]:
+        return self._column(lambda records: records.keys())
+
+    @cached_property
+    def headers(self) -> list[Headers | None]:
+        return self._column(lambda records: records.headers())
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        return self._column(lambda records: records.offsets())
+
+    @cached_property
+    def timestamps(self) -> list[int]:
+        return self._column(lambda records: records.timestamps())
+
+    def _column(self, of: Callable[[Records], list[T]]) -> list[T]:
+        if len(self._polls) == 1:
+            return of(self._polls[0])
+        return list(chain.from_iterable(map(of, self._polls)))
+
+
+def source_name(partition: Partition) -> str:
+    return f"{partition.topic}/{partition.number}"

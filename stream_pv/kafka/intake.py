@@ -1,0 +1,153 @@
+"""The first stage: events become decisions, and events and labels set off for the join."""
+
+import time
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pv.calibration import VERDICTS
+from stream_pv.engine.engine import Decided, Engine
+from stream_pv.engine.outcomes import outcome_table
+from stream_pv.join.clock import WITNESSES, believed_times, plausible
+from stream_pv.join.rows import Rows, event_rows, label_rows
+from stream_pv.kafka.dead_letters import MAX_ENVELOPE_BYTES, original, oversized_envelopes
+from stream_pv.kafka.inbox import Inbox, source_name
+from stream_pv.kafka.settings import Settings
+from stream_pv.kafka.transaction import Transaction
+from stream_pv.records.batches import UNKNOWN, Events
+from stream_pv.records.decode import Decoder, Refusal
+from stream_pv.records.encode import encode_each
+from stream_pv.vitals import Vitals
+
+T = TypeVar("T")
+
+
+class Intake:
+    def __init__(self, settings: Settings, vitals: Vitals) -> None:
+        self.same_partitions = False
+        """Whether a decision can go to the partition number that its event came from."""
+        self._settings, self._vitals = settings, vitals
+        self._decoder = Decoder(settings.schema)
+        self._witnesses = np.empty(0)
+
+    def decide(
+        self, inbox: Inbox, engine: Engine, log_position: int, transaction: Transaction
+    ) -> None:
+        source = source_name(inbox.partition)
+        values, too_large = _without_oversized_envelopes(inbox)
+        events, refusals = self._decoder.events(values, lambda i: f"{source}/{inbox.offsets[i]}")
+        kept = _refuse(inbox, refusals, too_large, transaction)
+        if not len(events):
+            return
+        decided = engine.decide(events, source, log_position)
+        transaction.writer.send_many(
+            self._settings.decisions_topic,
+            inbox.partition.number if self.same_partitions else None,
+            encode_each(decided.columns),
+            _only(inbox.keys, kept),
+            _only(inbox.headers, kept),
+        )
+        self._count(decided, transaction)
+        if self._settings.labels_topic is None:
+            self._pass_on_inline_labels(inbox, kept, events, decided, transaction)
+            return
+        times = events.times
+        if times is None or np.isnan(times).any():
+            stamps = _kafka_times(inbox, kept)
+            times = stamps if times is None else np.where(np.isnan(times), stamps, times)
+        table = event_rows(events, self._advance_clock(times, transaction), decided.receipts)
+        transaction.for_join.append(Rows(table, _packed_features(events)))
+
+    def pass_on_labels(self, inbox: Inbox, engine: Engine, transaction: Transaction) -> None:
+        values, too_large = _without_oversized_envelopes(inbox)
+        labels, refusals = self._decoder.labels(values)
+        kept = _refuse(inbox, refusals, too_large, transaction)
+        stamps = _kafka_times(inbox, kept)
+        times = stamps if self._settings.schema.time_field is None else labels.times
+        times = np.full(len(labels), np.nan) if times is None else plausible(times, time.time())
+        stand_ins = np.nan_to_num(plausible(stamps, time.time()), nan=time.time())
+        table = label_rows(labels, times, stand_ins, engine.receipt_dtype)
+        # The original travels along, for the dead letter if the event never comes.
+        indices = range(len(values)) if kept is None else kept
+        originals: list[bytes | None] = [
+            msgspec.msgpack.encode(original(inbox, i)) for i in indices
+        ]
+        transaction.for_join.append(Rows(table, originals).where(labels.labels != UNKNOWN))
+
+    def _count(self, decided: Decided, transaction: Transaction) -> None:
+        receipts = decided.receipts["of"]
+        counts = np.bincount(receipts["verdict"], minlength=len(VERDICTS)).tolist()
+        transaction.activity.decisions.update(dict(zip(VERDICTS, counts, strict=True)))
+        transaction.activity.audits += int(receipts["audit"].sum())
+        transaction.tallies += decided.tallies
+        self._vitals.sample_scores(decided.scores)
+
+    def _pass_on_inline_labels(
+        self,
+        inbox: Inbox,
+        kept: list[int] | None,
+        events: Events,
+        decided: Decided,
+        transaction: Transaction,
+    ) -> None:
+        at = np.flatnonzero(events.labels != UNKNOWN)
+        receipts = decided.receipts.take(at)
+        table = outcome_table(events.keys[at], receipts, events.labels[at], events.weights[at])
+        features = _packed_features(events)
+        outcomes = Rows(table, features and _only(features, at.tolist()))
+        source = source_name(inbox.partition)
+        if self._settings.exactly_once:
+            transaction.add_outcomes(outcomes, False, source, None)
+        else:
+            offsets = np.array(_only(inbox.offsets, kept))[at]
+            span = min(inbox.timestamps), max(inbox.timestamps)
+            transaction.add_outcomes(outcomes, False, source, offsets, span)
+
+    def _advance_clock(
+        self, times: NDArray[np.float64], transaction: Transaction
+    ) -> NDArray[np.float64]:
+        """Return the times, with the latest believable one in place of each that is not."""
+        times = plausible(times, time.time())
+        seen = np.concatenate([self._witnesses, times[~np.isnan(times)]])
+        self._witnesses = seen[1 - WITNESSES :]
+        transaction.clock = float(believed_times(seen, -np.inf).max(initial=transaction.clock))
+        return np.nan_to_num(times, nan=seen[-1] if len(seen) else time.time())
+
+
+def _kafka_times(inbox: Inbox, kept: list[int] | None) -> NDArray[np.float64]:
+    milliseconds = np.array(_only(inbox.timestamps, kept), np.float64)
+    return np.where(milliseconds < 0, time.time(), milliseconds / 1000)
+
+
+def _packed_features(events: Events) -> list[bytes | None] | None:
+    return None if events.features is None else list(map(msgspec.msgpack.encode, events.features))
+
+
+def _only(column: list[T], kept: list[int] | None) -> list[T]:
+    return column if kept is None else list(map(column.__getitem__, kept))
+
+
+def _without_oversized_envelopes(inbox: Inbox) -> tuple[list[bytes | None], set[int]]:
+    """Blank such records out, so that the decoder refuses them in their place."""
+    too_large = set(oversized_envelopes(inbox))
+    if not too_large:
+        return inbox.values, too_large
+    return [None if i in too_large else value for i, value in enumerate(inbox.values)], too_large
+
+
+def _refuse(
+    inbox: Inbox, refusals: list[Refusal], too_large: set[int], transaction: Transaction
+) -> list[int] | None:
+    """Dead-letter the refused records. Return the indices of the rest, or None for all."""
+    if not refusals:
+        return None
+    kept = np.ones(len(inbox.values), bool)
+    for index, reason, detail in refusals:
+        if index in too_large:
+            reason, detail = "oversized", f"Key and headers are over {MAX_ENVELOPE_BYTES} bytes."
+        transaction.dead_letter(original(inbox, index), reason, detail)
+        kept[index] = False
+    indices: list[int] = np.flatnonzero(kept).tolist()
+    return indices

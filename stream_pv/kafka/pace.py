@@ -1,0 +1,36 @@
+"""How many records a step takes, and how often chores come round."""
+
+import time
+
+LARGEST_BATCH = 20_000
+SMALLEST_BATCH = 100
+STEP_SECONDS = 0.05
+"""Unless there is a backlog, records gather this long, since every commit has a fixed cost."""
+_WORK_SECONDS = 1.0
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._affordable = 1000
+
+    def batch_limit(self, decided_so_far: int) -> int:
+        # A young calibration changes fast, and a batch cannot learn from its own labels.
+        return max(SMALLEST_BATCH, min(LARGEST_BATCH, self._affordable, decided_so_far // 10))
+
+    def record(self, records: int, seconds: float) -> None:
+        """Keep a step well inside the transaction timeout, even with a slow model."""
+        if records >= SMALLEST_BATCH:
+            self._affordable = int(records * _WORK_SECONDS / max(seconds, 1e-6))
+
+
+class Every:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._next = 0.0
+
+    def due(self) -> bool:
+        now = time.monotonic()
+        if now < self._next:
+            return False
+        self._next = now + self._seconds
+        return True

@@ -1,0 +1,47 @@
+"""What a worker is told at its start."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.records.batches import Schema
+
+
+def calibration_topic(app_id: str) -> str:
+    return f"{app_id}-calibration"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    app_id: str
+    events_topic: str
+    labels_topic: str | None
+    decisions_topic: str
+    dead_letter_topic: str
+    exactly_once: bool
+    start_from_latest: bool
+    state_dir: Path
+    label_timeout: float
+    unlabelled_are_negative: bool
+    policy: Policy
+    scoring: Scoring
+    schema: Schema
+    model_key: str = field(repr=False)
+
+    @property
+    def calibration_topic(self) -> str:
+        return calibration_topic(self.app_id)
+
+    @property
+    def join_topic(self) -> str:
+        """Brings each id's event and labels to one worker."""
+        return f"{self.app_id}-join"
+
+    @property
+    def pending_topic(self) -> str:
+        """The changelog of the pending stores, partition for partition."""
+        return f"{self.app_id}-pending"
+
+    @property
+    def input_topics(self) -> list[str]:
+        return [self.events_topic, *filter(None, [self.labels_topic])]

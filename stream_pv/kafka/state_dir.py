@@ -1,0 +1,33 @@
+"""Gives each worker on a machine a folder of its own under the state directory."""
+
+import fcntl
+import itertools
+import shutil
+from pathlib import Path
+
+from stream_pv.errors import UserError
+
+
+class StateDir:
+    """Holds the first free slot until it is closed or the process ends."""
+
+    def __init__(self, root: Path, app_id: str, uid: str) -> None:
+        try:
+            for number in itertools.count():
+                slot = root / app_id / f"worker-{number}"
+                slot.mkdir(parents=True, exist_ok=True, mode=0o700)
+                self._lock = (slot / "lock").open("a")
+                try:
+                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    self._lock.close()
+            self.path = slot / f"app-{uid}"
+            # An earlier application of the same name, whose topics have been deleted since.
+            for stale in set(slot.glob("app-*")) - {self.path}:
+                shutil.rmtree(stale)
+        except OSError as error:
+            raise UserError(f"Cannot use --state-dir {root}: {error.strerror}.") from error
+
+    def close(self) -> None:
+        self._lock.close()

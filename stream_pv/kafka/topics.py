@@ -1,0 +1,59 @@
+"""Checks the user's topics and creates the application's own."""
+
+from collections.abc import Mapping
+
+from stream_pv.errors import UserError
+from stream_pv.kafka.clients.base import Admin, Partition, Topic
+from stream_pv.kafka.settings import Settings
+
+# Workers delete what they no longer need. Retention would erase the only copy of the rest.
+_KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_INTERNAL = _KEEP_EVERYTHING | {
+    "segment.bytes": str(64 * 2**20),  # disk is freed a whole segment at a time
+    "max.message.bytes": str(2 * 2**20),
+}
+
+
+def input_partition_counts(admin: Admin, settings: Settings) -> dict[str, int]:
+    counts = admin.partition_counts(settings.input_topics)
+    for flag, topic in zip(("events", "labels"), settings.input_topics, strict=False):
+        if topic not in counts:
+            raise UserError(
+                f"The topic {topic!r} does not exist. Create it, or correct --{flag}-topic."
+            )
+    return counts
+
+
+def partitions_of(counts: Mapping[str, int]) -> list[Partition]:
+    return [Partition(topic, number) for topic, count in counts.items() for number in range(count)]
+
+
+def create_outputs(admin: Admin, settings: Settings, event_partitions: int) -> None:
+    wanted = {
+        settings.decisions_topic: Topic(event_partitions, {}),
+        settings.dead_letter_topic: Topic(1, {"max.message.bytes": _INTERNAL["max.message.bytes"]}),
+    }
+    for name in wanted.keys() - admin.partition_counts(wanted).keys():
+        admin.create(name, wanted[name])
+
+
+def create_internal(admin: Admin, name: str, partitions: int) -> None:
+    if not admin.partition_counts([name]):
+        admin.create(name, Topic(partitions, _INTERNAL))
+    check_internal(admin, name, partitions)
+
+
+def check_internal(admin: Admin, name: str, partitions: int) -> None:
+    found = admin.partition_counts([name]).get(name, partitions)
+    if found != partitions:
+        raise UserError(
+            f"The internal topic {name} has {found} partitions and must keep {partitions}, "
+            "or its records are looked for in the wrong place. Start under another --app-id."
+        )
+    config = admin.config(name)
+    for setting, value in _KEEP_EVERYTHING.items():
+        if config.get(setting) != value:
+            raise UserError(
+                f"The internal topic {name} has {setting}={config.get(setting)}, which would erase "
+                f"state. Set {setting}={value}: the workers keep the topic small themselves."
+            )

@@ -1,0 +1,55 @@
+"""All that one step writes. It takes effect whole or, after a failure, is done again."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_pv.engine.engine import Tally
+from stream_pv.engine.status import Activity
+from stream_pv.join.rows import Rows
+from stream_pv.kafka.clients.base import Partition, Writer
+from stream_pv.kafka.dead_letters import DeadLetters, Original
+from stream_pv.kafka.wire import pieces
+from stream_pv.ledger.messages import Outcomes, Provenance
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Transaction:
+    writer: Writer
+    author: str
+    dead_letters: DeadLetters
+    offsets: dict[Partition, int] = field(default_factory=dict)
+    tallies: list[Tally] = field(default_factory=list)
+    outcomes: list[Outcomes] = field(default_factory=list)
+    for_join: list[Rows] = field(default_factory=list)
+    clock: float = -math.inf
+    activity: Activity = field(default_factory=Activity)
+    """Counted only once the step is committed."""
+
+    def dead_letter(self, record: Original, reason: str, detail: str) -> None:
+        self.dead_letters.send(self.writer, record, reason, detail)
+        self.activity.dead_letters[reason] += 1
+        if self.activity.dead_letters[reason] == 1:
+            where = f"{record.topic}/{record.partition} offset {record.offset}"
+            log.warning("Dead letter from %s: %s", where, detail)
+
+    def add_outcomes(
+        self,
+        outcomes: Rows,
+        joined: bool,
+        source: str,
+        sequence: NDArray[np.int64] | None,
+        time_span: tuple[int, int] = (0, 0),
+    ) -> None:
+        """Only at-least-once delivery needs a `sequence`."""
+        for span, piece in pieces(outcomes):
+            provenance = None
+            if sequence is not None:
+                provenance = Provenance(source, sequence[span].astype("<i8").tobytes(), *time_span)
+            table = piece.table.tobytes()
+            self.outcomes.append(Outcomes(self.author, joined, table, piece.extras, provenance))

@@ -1,0 +1,1 @@
+"""What all workers share: one ordered log of messages, and the state that it builds."""

@@ -1,0 +1,67 @@
+"""Which settings are in force for an application, whoever restarts with what."""
+
+import msgspec
+from msgspec.structs import replace
+
+from stream_pv.engine.policy import Policy
+from stream_pv.ledger.messages import Configured, Founding, Message, Retargeted, Seed
+
+Targets = tuple[float | None, float | None]
+
+
+class Charter(msgspec.Struct):
+    founding: Founding | None = None
+    policy: Policy | None = None
+    configured_targets: list[Targets] = []
+    """Every pair that a worker has started with."""
+    set_by_operator: bool = False
+    initial_seed: str | None = None
+    seeded_parts: dict[str, int] = {}
+
+    def apply(self, message: Message) -> None:
+        match message:
+            case Founding() if self.founding is None:
+                self.founding = message
+            case Configured(policy):
+                self.policy = self.resolve(policy)
+                if _targets(policy) not in self.configured_targets:
+                    self.configured_targets.append(_targets(policy))
+                    self.set_by_operator = False
+            case Retargeted() if self.policy is not None:
+                self.policy = retargeted(self.policy, message)
+                self.set_by_operator = True
+            case Seed() if self.takes(message):
+                self.seeded_parts[message.digest] = message.part + 1
+                if message.initial:
+                    self.initial_seed = message.digest
+
+    def resolve(self, wanted: Policy) -> Policy:
+        """The policy in force once a worker starts with `wanted`.
+
+        Targets that workers had before do not undo an operator's. New ones do.
+        """
+        if self.policy and self.set_by_operator and _targets(wanted) in self.configured_targets:
+            fpr, fnr = _targets(self.policy)
+            return replace(wanted, target_fpr=fpr, target_fnr=fnr)
+        return wanted
+
+    def has_heard(self, wanted: Policy) -> bool:
+        """Whether a worker's start with `wanted` would change nothing."""
+        return self.resolve(wanted) == self.policy and _targets(wanted) in self.configured_targets
+
+    def takes(self, seed: Seed) -> bool:
+        if seed.initial and self.initial_seed not in (None, seed.digest):
+            return False
+        return seed.part >= self.seeded_parts.get(seed.digest, 0)
+
+
+def retargeted(policy: Policy, change: Retargeted) -> Policy:
+    return replace(
+        policy,
+        target_fpr=change.target_fpr or policy.target_fpr,
+        target_fnr=change.target_fnr or policy.target_fnr,
+    )
+
+
+def _targets(policy: Policy) -> Targets:
+    return policy.target_fpr, policy.target_fnr

@@ -1,0 +1,53 @@
+"""Cuts events into blocks of one size, however they were batched when read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from stream_pv.records.batches import UNKNOWN, Events
+
+_COLUMNS = [field.name for field in fields(Events)]
+_ABSENT = {"actions": np.int8(UNKNOWN), "times": np.nan}
+
+
+def in_blocks(batches: Iterable[Events], size: int) -> Iterator[Events]:
+    """Every block but the last has `size` events."""
+    held: list[Events] = []
+    room = size
+    for events in batches:
+        start = 0
+        while start < len(events):
+            held.append(_part(events, slice(start, start + room)))
+            start += len(held[-1])
+            room -= len(held[-1])
+            if not room:
+                yield _joined(held)
+                held, room = [], size
+    if held:
+        yield _joined(held)
+
+
+def _part(events: Events, span: slice) -> Events:
+    columns = (getattr(events, name) for name in _COLUMNS)
+    parts: list[Any] = [None if column is None else column[span] for column in columns]
+    return Events(*parts)
+
+
+def _joined(parts: list[Events]) -> Events:
+    return parts[0] if len(parts) == 1 else Events(*(_column(parts, name) for name in _COLUMNS))
+
+
+def _column(parts: list[Events], name: str) -> Any:
+    columns = [getattr(part, name) for part in parts]
+    present = [column for column in columns if column is not None]
+    if not present:
+        return None
+    filled: list[Any] = [
+        [_ABSENT.get(name)] * len(part) if column is None else column
+        for part, column in zip(parts, columns, strict=True)
+    ]
+    if isinstance(present[0], list):
+        return [value for column in filled for value in column]
+    return np.concatenate(filled)

@@ -1,0 +1,80 @@
+"""A few lines on how a replay went."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from stream_pv.calibration import VERDICTS
+from stream_pv.calibration.status import ClassStatus
+from stream_pv.engine.status import EngineStatus, VersionStatus
+from stream_pv.evaluation import auc
+
+_CLASSES = (
+    ("false-positive rate", "negatives", "reject"),
+    ("false-negative rate", "positives", "accept"),
+)
+_NOTES = {
+    "pending": "events were still waiting for a label at the end",
+    "expired": "events got no label within the timeout",
+    "unmatched": "labels met no event within the timeout",
+    "repeated event": "events repeated an earlier id, and did not calibrate again",
+    "repeated label": "labels repeated an earlier one",
+}
+_ENOUGH_TO_JUDGE = 10
+
+
+def summarise(status: EngineStatus, decisions: Counter[str], notes: Counter[str]) -> Iterator[str]:
+    made = ", ".join(f"{decisions[name]:,} {name}" for name in VERDICTS if decisions[name])
+    labelled = sum(status.confusion.values())
+    yield f"{decisions.total():,} events, {labelled:,} labelled" + (f": {made}" if made else "")
+    targets = status.policy.target_fpr, status.policy.target_fnr
+    for label, (rate, members, wrong) in enumerate(_CLASSES):
+        total = sum(status.confusion.get((label, name), 0) for name in VERDICTS)
+        errors = status.confusion.get((label, wrong), 0)
+        line = f"{rate}: undefined (no labelled {members})"
+        if total:
+            line = f"{rate}: {errors / total:.2%} ({errors:,} of {total:,} labelled {members})"
+        target = targets[label]
+        yield line if target is None else f"{line}, target {100 * target:g}%"
+    for name, version in status.versions.items():
+        prefix = "" if name is None else f"model version {name!r}: "
+        yield from (prefix + line for line in _at_the_end(version, status))
+    yield from (f"{notes[kind]:,} {text}" for kind, text in _NOTES.items() if notes[kind])
+
+
+def _at_the_end(version: VersionStatus, status: EngineStatus) -> Iterator[str]:
+    calibration = version.calibration
+    overall = calibration.overall
+    sides = {"negatives": overall.negatives, "positives": overall.positives}
+    recent = [
+        f"{name} {side.error_rate.value:.2%}"
+        for name, side in zip(("FPR", "FNR"), sides.values(), strict=True)
+        if side.error_rate is not None
+    ]
+    yield f"state at the end: {overall.state}" + (
+        f"; recent {', '.join(recent)}, corrected for missing labels" if recent else ""
+    )
+    for members, side in sides.items():
+        yield from _warming(members, side)
+    if overall.state == "biased":
+        yield "labels are too selective for more than a bound: --audit-rate brings some back"
+    if calibration.segments:
+        states = Counter(segment.state for segment in calibration.segments.values())
+        yield "segments: " + ", ".join(f"{n:,} {state}" for state, n in states.most_common())
+    if calibration.overflowed:
+        yield f"{calibration.overflowed:,} events were pooled, being past --max-segments"
+    for field, (scores, labels, weights) in version.windows.items():
+        area = auc(scores, labels, weights)
+        fewest = min(labels.sum(dtype=int), (labels == 0).sum())
+        # Two standard errors, roughly, so that a useless score is not called a reversed one.
+        if area is not None and fewest >= _ENOUGH_TO_JUDGE and area < 0.5 - 0.8 / fewest**0.5:
+            cure = "leave out" if status.scoring.lower_is_positive else "add"
+            yield (
+                f"{field!r} is worse than chance (AUC {area:.2f}): "
+                f"if its direction is reversed, {cure} --lower-is-positive"
+            )
+
+
+def _warming(members: str, side: ClassStatus) -> Iterator[str]:
+    if side.labels_needed:
+        needed = side.size + side.labels_needed
+        yield f"warming: {needed:,} labelled {members} are needed, and there are {side.size:,}"

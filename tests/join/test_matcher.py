@@ -1,0 +1,205 @@
+import math
+import sqlite3
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_pv.errors import UserError
+from stream_pv.join import index, matcher, store
+from stream_pv.join.matcher import Matcher
+from stream_pv.join.rows import Rows, row_dtype
+from stream_pv.join.store import PendingStore
+
+DTYPE = row_dtype(np.dtype("<i8"))
+TIMEOUT = 10.0
+
+
+def event(key, time, label=-1, weight=1.0, receipt=0):
+    return (key, time, True, label, weight, math.nan if label < 0 else time, receipt)
+
+
+def label(key, time, value, weight=1.0):
+    return (key, time, False, value, weight, time, 0)
+
+
+def rows(*records):
+    extras = [None if record[2] else b"label %d" % record[0] for record in records]
+    return Rows(np.array(list(records), DTYPE), extras)
+
+
+def matches(step):
+    table = step.matches.events.table
+    columns = table["key"], table["label"], step.matches.previous_labels
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+@pytest.fixture
+def join(tmp_path):
+    pending = PendingStore(tmp_path, DTYPE)
+    yield Matcher(pending, TIMEOUT)
+    pending.close()
+
+
+def test_a_label_waits_for_its_event(join):
+    assert matches(join.step(rows(label(1, 0, 1)))) == []
+    assert join.store.totals.waiting == 1
+    assert matches(join.step(rows(event(1, 2)))) == [(1, 1, -1)]
+    assert (join.store.totals.pending, join.store.totals.waiting) == (0, 0)
+
+
+def test_a_repeat_counts_once_and_a_chargeback_replaces(join):
+    step = join.step(rows(event(1, 0), label(1, 1, 0), label(1, 2, 0), label(1, 3, 1)))
+    assert matches(step) == [(1, 0, -1), (1, 1, 0)]
+    assert step.repeats == {"label": 1}
+
+
+def test_an_overtaken_label_does_not_replace_a_later_one(join):
+    step = join.step(rows(event(1, 0), label(1, 3, 1), label(1, 2, 0)))
+    assert matches(step) == [(1, 1, -1)]
+
+
+def test_a_repeated_event_keeps_its_first_decision_and_its_correction(join):
+    join.step(rows(event(1, 0, label=0, receipt=7)))
+    step = join.step(rows(event(1, 1, receipt=8), label(1, 2, 1), event(1, 3, label=0)))
+    assert matches(step) == [(1, 1, 0)]
+    assert step.matches.events.table["receipt"].tolist() == [7]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_label_past_the_timeout_is_unmatched_in_either_order(join, order):
+    step = join.step(rows(*[event(1, 0), label(1, 11, 1)][::order]))
+    assert (matches(step), step.unmatched.extras) == ([], [b"label 1"])
+    assert join.step(rows(), 11).expired.table["key"].tolist() == [1]
+
+
+@pytest.mark.parametrize(("on_event", "on_label", "used"), [(2, 1, 2), (1, 3, 3), (2, 3, 3)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_labels_weight_overrides_its_events(join, on_event, on_label, used, order):
+    step = join.step(rows(*[event(1, 0, weight=on_event), label(1, 1, 1, on_label)][::order]))
+    assert step.matches.events.table["weight"].tolist() == [used]
+
+
+def test_a_straggler_gets_a_whole_timeout(join):
+    join.step(rows(), 1000)
+    join.step(rows(event(1, 0)), 1005)
+    assert matches(join.step(rows(label(1, 1, 1)))) == [(1, 1, -1)]
+
+
+def test_a_backlog_expires_over_several_steps(join, monkeypatch):
+    monkeypatch.setattr(matcher, "PAGES_PER_SWEEP", 2)
+    join.step(rows(*(event(key, key) for key in range(2000))))
+    sizes = []
+    while join.is_behind(5000):
+        sizes.append(len(join.step(rows(), 5000).expired.table))
+    assert sum(sizes) == 2000
+    assert max(sizes) < 400
+
+
+def test_disk_use_stays_bounded(join, tmp_path):
+    sizes = []
+    for second in range(300):
+        table = np.zeros(2000, DTYPE)
+        table["key"], table["time"] = np.arange(2000) + 2000 * second, second
+        table["has_event"], table["label"] = True, -1
+        join.step(Rows(table), second)
+        join.store.commit(range(second, second + 1))
+        sizes.append(sum(path.stat().st_size for path in tmp_path.iterdir()))
+    assert max(sizes[200:]) < 1.2 * max(sizes[:200])
+    assert join.store.oldest_needed_log_offset() == 299 - TIMEOUT
+
+
+def test_an_unknown_store_format_is_refused(tmp_path):
+    PendingStore(tmp_path, DTYPE).close()
+    db = sqlite3.connect(tmp_path / "pending.sqlite")
+    db.execute("PRAGMA user_version = 99")
+    db.close()
+    with pytest.raises(UserError, match="format version 99"):
+        PendingStore(tmp_path, DTYPE)
+
+
+class PlainJoin:
+    """The rules again, on two dictionaries."""
+
+    def __init__(self):
+        self.events, self.labels, self.watermark = {}, {}, -math.inf
+        self.final, self.expired, self.unmatched = {}, Counter(), Counter()
+
+    def take(self, key, time, is_event, value, receipt):
+        start = max(time, self.watermark)
+        if is_event and key not in self.events:
+            self.events[key] = start, receipt
+            if key in self.labels and abs(self.labels[key][0] - start) > TIMEOUT:
+                self.unmatched[key] += 1
+                del self.labels[key]
+        elif not is_event:
+            if key in self.events and abs(self.events[key][0] - start) > TIMEOUT:
+                self.unmatched[key] += 1
+            elif key not in self.labels or time >= self.labels[key][1]:
+                self.labels[key] = start, time, value
+        if key in self.events and key in self.labels:
+            self.final[self.events[key][1]] = self.labels[key][2]
+
+    def advance(self, watermark):
+        self.watermark = max(self.watermark, watermark)
+        for key, (start, *_) in (self.labels | self.events).items():
+            if start < self.watermark - TIMEOUT:
+                had_event, had_label = self.events.pop(key, None), self.labels.pop(key, None)
+                self.expired[key] += not had_label
+                self.unmatched[key] += not had_event
+
+
+ARRIVAL = st.tuples(st.integers(0, 11), st.integers(-8, 14), st.booleans(), st.integers(0, 1))
+MISHAP = st.sampled_from([None, None, "restart", "abort", "wipe"])
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.lists(ARRIVAL, max_size=9), st.integers(0, 7), MISHAP), max_size=25))
+def test_it_equals_a_plain_join_through_restarts_aborts_and_lost_disks(script):
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        patch.setattr(store, "PAGE_BYTES", 2 * DTYPE.itemsize)
+        patch.setattr(index, "SAVED_RUN", 4)
+        patch.setattr(index, "LARGEST_MERGE", 16)
+        place = Path(folder, "first")
+        join, plain = Matcher(PendingStore(place, DTYPE), TIMEOUT), PlainJoin()
+        final, expired, unmatched, changelog, now = {}, Counter(), Counter(), [], 0
+        for number, (arrivals, tick, mishap) in enumerate(script):
+            records = []
+            for i, (key, skew, is_event, value) in enumerate(arrivals):
+                key, time, receipt = key << 60, now + skew, 100 * number + i
+                records.append(
+                    event(key, time, receipt=receipt) if is_event else label(key, time, value)
+                )
+                plain.take(key, time, is_event, value, receipt)
+            now += tick
+            plain.advance(now)
+            if mishap == "abort":
+                join.step(rows(*records), now)
+            if mishap:
+                needed = join.store.oldest_needed_log_offset()
+                join.store.close()
+                place = Path(folder, str(number)) if mishap == "wipe" else place
+                join = Matcher(PendingStore(place, DTYPE), TIMEOUT)
+                for offset in range(max(needed, join.store.next_log_offset), len(changelog)):
+                    join.restore(changelog[offset])
+                    join.store.commit(range(offset, offset + 1))
+
+            step = join.step(rows(*records), now)
+            join.store.commit(range(number, number + 1))
+            changelog.append(step.change)
+            found = zip(step.matches.events.table, step.matches.previous_labels, strict=True)
+            for row, previous in found:
+                assert previous == final.get(row["receipt"], -1) != row["label"]
+                final[row["receipt"]] = row["label"]
+            expired.update(step.expired.table["key"].tolist())
+            unmatched.update(step.unmatched.table["key"].tolist())
+            assert len(step.unmatched.extras or ()) == len(step.unmatched.table)
+
+            assert (final, expired, unmatched) == (plain.final, plain.expired, plain.unmatched)
+            assert join.store.totals.pending == len(plain.events.keys() - plain.labels.keys())
+            assert join.store.totals.waiting == len(plain.labels.keys() - plain.events.keys())
+        join.store.close()
