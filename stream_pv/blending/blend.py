@@ -232,8 +232,8 @@ class Blend:
         """Return the scores, labels and weights in one model's live windows."""
         return self._models[model].labelled_scores(segment)
 
-    def mixes(self) -> list[Mix]:
-        """The hull points in use, for the FPR target and then the FNR target."""
+    def mixes(self) -> dict[str, Mix]:
+        """The points in use: for `reject` with an FPR target, for `accept` with an FNR one."""
         return self._selector.mixes()
 
     def status(self) -> Status:

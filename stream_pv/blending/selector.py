@@ -64,14 +64,15 @@ class Selector:
             used = np.where(stronger, models, used)
         return scores, used
 
-    def mixes(self) -> list[Mix]:
-        """For each target, the mix for events with every score, as points of the ROC plane."""
+    def mixes(self) -> dict[str, Mix]:
         everyone = tuple(range(len(self._calibrators)))
-        mixes = {label: plan.mix(everyone) for label, plan in self._plans.items()}
-        return [
-            Mix(_mirrored(mix.lax), _mirrored(mix.strict), 1 - mix.share) if label else mix
-            for label, mix in mixes.items()
-        ]
+        mixes = {}
+        if 0 in self._plans:
+            mixes["reject"] = self._plans[0].mix(everyone)
+        if 1 in self._plans:
+            mix = self._plans[1].mix(everyone)
+            mixes["accept"] = Mix(_mirrored(mix.lax), _mirrored(mix.strict), 1 - mix.share)
+        return mixes
 
     def state(self) -> SelectorState:
         plans = {label: (plan.target, plan.profiles) for label, plan in self._plans.items()}

@@ -80,7 +80,7 @@ def test_status_reports_the_blends_own_decisions(blended):
     )
     assert status.overall.negatives.error_rate.value == pytest.approx(0.05, abs=0.015)
     assert status.overall.negatives.threshold is None
-    (mix,) = blend.mixes()
+    (mix,) = blend.mixes().values()
     assert (mix.strict.model, mix.lax.model, mix.fpr) == (0, 1, pytest.approx(0.05))
 
 
@@ -98,7 +98,7 @@ def test_fnr_control_is_the_mirror_image():
     verdicts = run(blend, -scores, 1 - labels)("verdicts")
     assert share(verdicts, ACCEPT, labels == 0) == on_target(0.05, labels == 0)
     assert share(verdicts, ACCEPT, labels == 1) > 0.53
-    (mix,) = blend.mixes()
+    (mix,) = blend.mixes().values()
     assert (mix.strict.model, mix.lax.model, mix.tpr) == (1, 0, pytest.approx(0.95))
 
 
@@ -214,7 +214,7 @@ def test_a_new_target_moves_the_mix():
     blend = Blend(2, target_fpr=0.05)
     blend.fit(*crossing(12, 3000))
     blend.retarget(0.3, None)
-    (mix,) = blend.mixes()
+    (mix,) = blend.mixes().values()
     assert (mix.strict.model, mix.lax.model, mix.fpr) == (1, 1, pytest.approx(0.3))
 
 
