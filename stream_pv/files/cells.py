@@ -1,35 +1,97 @@
 """Turns the text cells of a table into the values that a JSON record would hold."""
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
+import msgspec
+
 from stream_pv.files.header import Wanted
-from stream_pv.records.assemble import FEATURES, RawBatch
+from stream_pv.files.numbers import NumberFormat
+from stream_pv.records.assemble import FEATURES, WEIGHT, RawBatch
+from stream_pv.records.columns import Column
+from stream_pv.records.refusals import BadValue, Refusals, shown
 from stream_pv.records.values import as_number
+
+_FEATURE_WORDS = {"true": True, "false": False} | dict.fromkeys(("", "na", "n/a", "nan", "null"))
+_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
+_TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total"})
+_DAYS_2000_TO_2050 = (36_526, 54_789)
 
 
 class Cells:
+    """Reads the rows under one header."""
+
     def __init__(self, header: Sequence[str], wanted: Wanted, file: str, delimiter: str) -> None:
+        self._schema = schema = wanted.schema
         self._positions = wanted.locate(header, file)
         self._features = wanted.features_in(header, self._positions)
-        self._numeric = wanted.numeric
+        numeric = (*schema.score_fields, schema.label_field, schema.time_field, WEIGHT)
+        self._numeric = {i for field, i in self._positions.items() if field in numeric}
+        self._numeric.update(self._features.values())
+        self._format = NumberFormat(delimiter)
+        self._at_start = True
 
     def read(self, rows: list[list[str]]) -> RawBatch:
-        fields: dict[str, Sequence[Any]] = {}
-        for field, position in self._positions.items():
-            cells = list(map(str.strip, map(itemgetter(position), rows)))
-            if field in self._numeric and "," in "".join(cells):
-                cells = [cell.replace(",", ".") for cell in cells]
-            fields[field] = cells
+        refusals: Refusals = {}
+        columns = {
+            i: list(map(str.strip, map(itemgetter(i), rows)))
+            for i in {*self._positions.values(), *self._numeric}
+        }
+        if not all(self._format.is_plain(columns[i]) for i in self._numeric):
+            for i in self._numeric:
+                self._format.observe(columns[i])
+            for i in self._numeric:
+                if not self._format.is_plain(columns[i]):
+                    columns[i] = Column(columns[i], "malformed", refusals).each(
+                        self._format.plain, ""
+                    )
+        fields: dict[str, Sequence[Any]] = {f: columns[i] for f, i in self._positions.items()}
         if self._features:
-            fields[FEATURES] = [
-                {name: _feature(row[i]) for name, i in self._features.items()} for row in rows
-            ]
-        return RawBatch(len(rows), fields)
+            values = zip(*(_typed(columns[i]) for i in self._features.values()), strict=True)
+            fields[FEATURES] = [dict(zip(self._features, row, strict=True)) for row in values]
+        raw = RawBatch(len(rows), fields, refusals)
+        self._refuse_spreadsheet_damage(raw)
+        return raw
+
+    def _refuse_spreadsheet_damage(self, raw: RawBatch) -> None:
+        ids = raw.fields.get(self._schema.id_field, ())
+        if "E+" in "".join(ids) or not _TOTALS.isdisjoint(ids):
+            Column(ids, "bad_id", raw.refusals).each(_check_id, None)
+        # Only at the start: seconds counted from zero pass through the same range later.
+        if self._at_start and _are_day_numbers(raw.fields.get(self._schema.time_field or "", ())):
+            raw.refuse(
+                [True],
+                "bad_time",
+                "the times look like a spreadsheet's day numbers; format them as"
+                " yyyy-mm-dd hh:mm:ss, or as seconds since 1970",
+            )
+        self._at_start = False
 
 
-def _feature(cell: str) -> float | str | None:
-    number = as_number(cell)
-    return cell.strip() or None if math.isnan(number) else number
+def _check_id(cell: str) -> None:
+    if _ROUNDED_ID.fullmatch(cell):
+        raise BadValue(f"a spreadsheet has rounded the id to {shown(cell)}; export ids as text")
+    if cell in _TOTALS:
+        raise BadValue("this is a row of totals, not a record; remove it")
+
+
+def _are_day_numbers(times: Sequence[str]) -> bool:
+    low, high = _DAYS_2000_TO_2050
+    numbers = [as_number(time) for time in times if time]
+    return all(low <= n <= high for n in numbers) and not all(map(float.is_integer, numbers))
+
+
+def _typed(cells: list[str]) -> Sequence[object]:
+    """A feature's cells as numbers, booleans, gaps or text."""
+    with suppress(ValueError):
+        numbers = msgspec.convert(cells, list[float], strict=False)
+        if math.isfinite(sum(numbers)):
+            return numbers
+    return [
+        _FEATURE_WORDS.get(cell.lower(), cell) if math.isnan(number := as_number(cell)) else number
+        for cell in cells
+    ]

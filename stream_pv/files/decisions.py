@@ -5,10 +5,12 @@ import io
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack
-from itertools import repeat
+from itertools import islice, repeat
 from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Self
+
+import msgspec
 
 from stream_pv.errors import UserError
 from stream_pv.files.output import open_output
@@ -16,7 +18,11 @@ from stream_pv.records.encode import NAMES, DecisionColumns, encode_lines
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _USERS_TEXT = ("id", "segment", "model_version", "model")
-_FORMULA = re.compile(r"(?!-\d+\Z)(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_FLOATS = ("score", "p0", "p1", "p0_level", "p1_level")
+# A spreadsheet in another locale starts a new cell at a semicolon or a tab, quoted or not.
+_FORMULA = re.compile(
+    r"""\A(?=[\t\r\n])|(?:\A(?!-\d+\Z)|(?<=[;\t\r\n]))(?=[ "]*[-=+@\uff1d\uff0b\uff0d\uff20])"""
+)
 
 
 class DecisionWriter:
@@ -52,12 +58,15 @@ class DecisionWriter:
             self._stream.write(_table(_rows(columns), self._delimiter))
         else:
             self._stream.write(encode_lines(columns))
-        if self._path in (None, "-"):
-            self._stream.flush()
+        self._stream.flush()
 
 
 def _rows(columns: DecisionColumns) -> Iterable[Iterable[Any]]:
     named = columns.named()
+    ids = named["id"] = list(named["id"])
+    for name in named.keys() & _FLOATS:  # msgspec prints floats many times faster than repr.
+        printed = msgspec.json.encode(list(islice(named[name], len(ids))))
+        named[name] = printed[1:-1].decode().replace("null", "").split(",")
     for name in named.keys() & _USERS_TEXT:
         named[name] = map(_as_text, named[name])
     if "audit" in named:
@@ -67,7 +76,7 @@ def _rows(columns: DecisionColumns) -> Iterable[Iterable[Any]]:
 
 def _as_text(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{value}" if type(value) is str and _FORMULA.match(value) else value
+    return _FORMULA.sub("'", value) if type(value) is str else value
 
 
 def _table(rows: Iterable[Iterable[Any]], delimiter: str) -> bytes:

@@ -14,17 +14,19 @@ from stream_pv.records.limits import MAX_RECORD_BYTES
 if TYPE_CHECKING:
     from _csv import Reader
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"  # A lone column takes the first, so its commas can be decimal commas.
 _TITLE_LINES = 50
 
 
-def read_delimited(source: Source, chunks: Iterator[list[str]], wanted: Wanted) -> Iterator[Rows]:
+def read_delimited(
+    source: Source, chunks: Iterator[list[str]], offset: int, wanted: Wanted
+) -> Iterator[Rows]:
     csv.field_size_limit(MAX_RECORD_BYTES)
     lines, start, delimiter = _find_header(chunks, wanted)
     header = _split(lines[start], delimiter)
     cells = Cells(header, wanted, source.name, delimiter)
     body = chain([lines[start + 1 :]], chunks)
-    for rows, numbers in _parse(source, body, delimiter, start + 1):
+    for rows, numbers in _parse(source, body, delimiter, offset + start + 1):
         first_cells = map(str.strip, map(itemgetter(0), rows))
         if set(map(len, rows)) != {len(header)} or not all(first_cells):
             rows, numbers = _tidy(source, rows, numbers, header)
@@ -43,7 +45,7 @@ def _find_header(chunks: Iterator[list[str]], wanted: Wanted) -> tuple[list[str]
         for index, line in enumerate(chunk[: _TITLE_LINES - len(lines)], len(lines)):
             for delimiter in _DELIMITERS:
                 cells = _split(line, delimiter)
-                candidates.append(((*wanted.count_in(cells), len(cells)), index, delimiter))
+                candidates.append(((*wanted.count_in(cells), _width(cells)), index, delimiter))
         lines += chunk
         (complete, *_), start, delimiter = max(candidates, key=lambda candidate: candidate[0])
         if complete or len(lines) >= _TITLE_LINES:
@@ -52,11 +54,12 @@ def _find_header(chunks: Iterator[list[str]], wanted: Wanted) -> tuple[list[str]
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    """The cells of what may be the header, without empty ones at its end."""
-    cells = next(_reader([line], delimiter, strict=False))
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells
+    return next(_reader([line], delimiter, strict=False))
+
+
+def _width(cells: list[str]) -> int:
+    """The count of cells, without empty ones at the end."""
+    return max((count for count, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _parse(
@@ -120,17 +123,15 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> "Reade
 def _tidy(
     source: Source, rows: list[list[str]], numbers: Sequence[int], header: list[str]
 ) -> tuple[list[list[str]], list[int]]:
-    """Leave out empty rows, and empty cells past the last column. Refuse other ragged rows."""
+    """Leave out empty rows. Refuse those that end early, or have text past the header's end."""
     filled = list(map(str.strip, map("".join, rows)))
     rows, numbers = list(compress(rows, filled)), list(compress(numbers, filled))
-    width = len(header)
+    named = _width(header)
     for row, number in zip(rows, numbers, strict=True):
-        if len(row) != width:
-            if len(row) < width or "".join(row[width:]).strip():
-                raise source.fault(
-                    f"line {number}",
-                    f"the header has {width} cells and this row has {len(row)};"
-                    " fill the gaps, and quote any cell that holds the delimiter",
-                )
-            del row[width:]
+        if len(row) < named or (len(row) > len(header) and _width(row) > len(header)):
+            raise source.fault(
+                f"line {number}",
+                f"the header has {named} cells and this row has {len(row)};"
+                " give each column a cell, and quote any cell that holds the delimiter",
+            )
     return rows, numbers

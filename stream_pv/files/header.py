@@ -1,12 +1,13 @@
 """Matches the fields that are wanted with the columns that a file has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stream_pv.errors import UserError
 from stream_pv.records.assemble import FEATURES, RawBatch
+from stream_pv.records.batches import Schema
 from stream_pv.records.refusals import shown
 
 _COLUMNS_SHOWN = 30
@@ -24,10 +25,10 @@ class Rows(NamedTuple):
 class Wanted:
     """The fields to read from a file."""
 
+    schema: Schema
     fields: tuple[str, ...]
     required: dict[str, str]
     """The fields that the file must have, each with the option that names it."""
-    numeric: frozenset[str]
 
     def match(self, columns: Sequence[str], file: str) -> dict[str, int]:
         """Each field's position. An exact name wins; else `Score ` will do for `score`."""
@@ -49,19 +50,23 @@ class Wanted:
     def locate(self, columns: Sequence[str], file: str) -> dict[str, int]:
         """As `match`, for a header, where a required field may not be missing."""
         positions = self.match(columns, file)
+        self.demand(positions, columns, file)
+        return positions
+
+    def demand(self, found: Collection[str], columns: Sequence[str], file: str) -> None:
+        """Raise unless every required field was found."""
         for field, option in self.required.items():
-            if field not in positions:
+            if field not in found:
                 listed = ", ".join(map(shown, columns[:_COLUMNS_SHOWN]))
                 more = ", ..." if len(columns) > _COLUMNS_SHOWN else ""
                 raise UserError(
                     f"{file} has no column {shown(field)}. Its columns are {listed}{more}."
-                    f" Name the right one with {option}, or add a header if it has none."
+                    f" Name the right one with {option}."
                 )
-        return positions
 
     def count_in(self, columns: Sequence[str]) -> tuple[bool, int]:
         """How much a line is like the header: has it all that is required, and how many fields."""
-        names = set(map(_loosely, columns))
+        names = set(map(_loosely, set(columns)))
         found = {field for field in self.fields if _loosely(field) in names}
         return bool(found) and found >= self.required.keys(), len(found)
 

@@ -13,28 +13,36 @@ from stream_pv.records.parse import JsonParser
 _SAMPLED_RECORDS = 100
 
 
-def read_json_lines(source: Source, chunks: Iterator[list[str]], wanted: Wanted) -> Iterator[Rows]:
+def read_json_lines(
+    source: Source, chunks: Iterator[list[str]], offset: int, wanted: Wanted
+) -> Iterator[Rows]:
+    """The first records stand in for a header: they say how the keys are spelled."""
     parser = None
-    offset = 0
+    keys: list[str] = []
+    found: set[str] = set()
     for lines in chunks:
         numbers: Sequence[int] = range(offset + 1, offset + 1 + len(lines))
         offset += len(lines)
         if not all(filled := list(map(str.strip, lines))):
             lines, numbers = list(compress(lines, filled)), list(compress(numbers, filled))
+        if not lines:
+            continue
         records = list(map(str.encode, lines, repeat("utf-8"), repeat("surrogatepass")))
-        if records:
-            parser = parser or JsonParser(_spellings(records, wanted, source.name))
-            yield Rows(parser.parse(records), "line", numbers)
+        if parser is None:
+            keys = _keys_of(records[:_SAMPLED_RECORDS])
+            spelled = {field: keys[i] for field, i in wanted.match(keys, source.name).items()}
+            found.update(spelled)
+            parser = JsonParser({field: spelled.get(field, field) for field in wanted.fields})
+        raw = parser.parse(records)
+        found.update(f for f in wanted.required.keys() - found if raw.has(f))
+        yield Rows(raw, "line", numbers)
+    # Any record may lack a field, so a misspelled option shows only now.
+    wanted.demand(found, keys, source.name)
 
 
-def _spellings(records: list[bytes], wanted: Wanted, file: str) -> dict[str, str]:
-    """The key of each field. The first records stand in for a header."""
+def _keys_of(records: list[bytes]) -> list[str]:
     seen: dict[str, msgspec.Raw] = {}
-    for record in records[:_SAMPLED_RECORDS]:
+    for record in records:
         with suppress(ValueError, RecursionError):  # The parser will say what is wrong.
             seen |= msgspec.json.decode(record, type=dict[str, msgspec.Raw])
-    keys = list(seen)
-    positions = wanted.match(keys, file)
-    return {
-        field: keys[positions[field]] if field in positions else field for field in wanted.fields
-    }
+    return list(seen)

@@ -73,7 +73,12 @@ def _values(column: Any) -> list[Any]:
     if pa.types.is_timestamp(kind):
         ticks = _TICKS_PER_SECOND[kind.unit]
         return [tick and tick / ticks for tick in column.cast(pa.int64()).to_pylist()]
-    if pa.types.is_decimal(kind) or pa.types.is_date(kind) or pa.types.is_binary(kind):
+    if kind == pa.uuid():
+        return [value and str(value) for value in column.to_pylist()]
+    if pa.types.is_decimal(kind):
+        number = float if kind.scale else int
+        return [None if value is None else number(value) for value in column.to_pylist()]
+    if pa.types.is_date(kind) or pa.types.is_binary(kind):
         column = column.cast(pa.string())
     values: list[Any] = column.to_pylist()
     return values

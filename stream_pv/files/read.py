@@ -9,7 +9,7 @@ from stream_pv.files.delimited import read_delimited
 from stream_pv.files.header import Rows, Wanted
 from stream_pv.files.json_lines import read_json_lines
 from stream_pv.files.source import Source, open_source
-from stream_pv.records.assemble import WEIGHT, Assembler
+from stream_pv.records.assemble import Assembler
 from stream_pv.records.batches import Events, Labels, Schema
 from stream_pv.records.refusals import Refusal
 
@@ -26,7 +26,7 @@ def read_events(
 
     An event with no id takes its row number, from 1. The file must have the scores and each
     field that the schema names otherwise than by default, except those in `optional`.
-    The first bad row raises `UserError`.
+    A bad row raises `UserError`.
     """
     assembler = Assembler(schema, one_source=True)
     required = dict.fromkeys(schema.score_fields, "--score-field")
@@ -38,7 +38,7 @@ def read_events(
     ):
         if field is not None and field != default and field not in optional:
             required[field] = option
-    wanted = _wanted(schema, assembler.event_fields, required)
+    wanted = Wanted(schema, assembler.event_fields, required)
     first_row = 1
     with open_source(path) as source:
         for rows in _rows(source, wanted, on_progress):
@@ -57,15 +57,10 @@ def read_labels(
     if schema.time_field is not None and schema.time_field not in optional:
         required[schema.time_field] = "--time-field"
     with open_source(path) as source:
-        for rows in _rows(source, _wanted(schema, assembler.label_fields, required), on_progress):
+        for rows in _rows(source, Wanted(schema, assembler.label_fields, required), on_progress):
             labels, refusals = assembler.labels(rows.raw)
             _stop_at_first(refusals, rows, source)
             yield labels
-
-
-def _wanted(schema: Schema, fields: tuple[str, ...], required: dict[str, str]) -> Wanted:
-    numeric = {*schema.score_fields, schema.label_field, WEIGHT, schema.time_field}
-    return Wanted(fields, required, frozenset(fields) & numeric)
 
 
 def _rows(source: Source, wanted: Wanted, on_progress: Progress | None) -> Iterator[Rows]:
@@ -77,19 +72,24 @@ def _rows(source: Source, wanted: Wanted, on_progress: Progress | None) -> Itera
         yield from read_parquet(source, wanted, report)
         return
     chunks = source.lines()
-    lines: list[str] = []
-    for chunk in chunks:
-        lines += chunk
-        if start := next(filter(None, map(str.strip, chunk)), ""):
+    offset = 0
+    for lines in chunks:
+        filled = list(filter(None, map(str.strip, lines)))
+        if filled:
+            blank = next(index for index, line in enumerate(lines) if line.strip())
             break
+        offset += len(lines)
     else:
         raise UserError(f"{source.name} is empty.")
-    if re.match(r"\[\s*(\{|\]?$)", start):
+    if re.match(r"\[\s*(\{|\]?$)|\{$", filled[0]):
         raise UserError(
-            f"{source.name} is one JSON array. Put one object on each line: jq -c '.[]' does it."
+            f"{source.name} is JSON but not JSON Lines. Put one object on each line,"
+            " for example with jq -c '.[]'."
         )
-    read = read_json_lines if start.startswith("{") else read_delimited
-    for rows in read(source, chain([lines], chunks), wanted):
+    # The second line counts too, so that a comment above JSON is named as the fault.
+    is_json = any(line.startswith("{") for line in filled[:2])
+    read = read_json_lines if is_json else read_delimited
+    for rows in read(source, chain([lines[blank:]], chunks), offset + blank, wanted):
         yield rows
         report(*source.progress())
 

@@ -18,7 +18,7 @@ from stream_pv.records.limits import MAX_RECORD_BYTES
 from stream_pv.records.parse import OVERSIZED
 
 BATCH_ROWS = 4096
-_BATCH_BYTES = 4 * 1024 * 1024
+_BATCH_BYTES = 2 * 1024 * 1024
 _CHUNK_BYTES = 64 * 1024
 _GZIP = b"\x1f\x8b"
 _OTHER_FORMATS = {

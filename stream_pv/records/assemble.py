@@ -1,7 +1,7 @@
 """Builds events and labels from the fields of a batch, wherever the batch came from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress
 from typing import Any
 
@@ -17,6 +17,8 @@ from stream_pv.records.refusals import Refusal, Refusals, shown
 
 WEIGHT, ACTION, VERSION, FEATURES = "weight", "action", "model_version", "features"
 
+_CACHED_NAMES = 16_384
+
 
 class RawBatch:
     """Records as one sequence of unchecked values for each field, and the faults found so far."""
@@ -28,12 +30,15 @@ class RawBatch:
         self.fields = fields
         self.refusals = refusals or {}
 
+    def has(self, field: str) -> bool:
+        """Whether any record has the field."""
+        sent = self.fields.get(field, ())
+        return bool(sent) and (sent[0] is not None or sent.count(None) < self.size)
+
     def column(self, field: str | None, reason: str) -> Column | None:
-        """None if no record has the field."""
-        sent = None if field is None else self.fields.get(field)
-        if not sent or (sent[0] is None and sent.count(None) == self.size):
+        if field is None or not self.has(field):
             return None
-        return Column(sent, reason, self.refusals)
+        return Column(self.fields[field], reason, self.refusals)
 
     def refuse(self, where: NDArray[np.bool_] | list[bool], reason: str, detail: str) -> None:
         for index in np.flatnonzero(where).tolist():
@@ -49,6 +54,7 @@ class Assembler:
     def __init__(self, schema: Schema, one_source: bool = False) -> None:
         self._schema = schema
         self._read_label = LabelRule(schema.positive_label, schema.negative_label, one_source)
+        self._segments, self._versions = _Names("segment"), _Names("model version")
         # A fixed name gives way to an option: with --score-field weight, there are no weights.
         taken = {*schema.score_fields, schema.id_field, schema.label_field, schema.time_field}
         self._weight, self._action = (
@@ -74,8 +80,8 @@ class Assembler:
         labels, weights, times = self._labels(raw), self._weights(raw), self._times(raw)
         action = raw.column(self._action, "bad_action")
         actions = action.codes(values.read_action) if action else None
-        segments = _names(raw.column(self._schema.segment_field, "bad_segment"), "segment")
-        versions = _names(raw.column(VERSION, "bad_version"), "model version")
+        segments = self._segments.read(raw.column(self._schema.segment_field, "bad_segment"))
+        versions = self._versions.read(raw.column(VERSION, "bad_version"))
         if not all(ids):
             ids = [
                 default_id(index) if id is None and index not in raw.refusals else id
@@ -134,8 +140,15 @@ class Assembler:
         return column.times() if column else None
 
 
-def _names(column: Column | None, what: str) -> list[str | None] | None:
-    return column.names(partial(values.read_name, what)) if column else None
+class _Names:
+    """Reads segments or versions, which repeat from batch to batch."""
+
+    def __init__(self, what: str) -> None:
+        self._rule = partial(values.read_name, what)
+        self._cached = lru_cache(_CACHED_NAMES, typed=True)(self._rule)
+
+    def read(self, column: Column | None) -> list[str | None] | None:
+        return column.each(self._rule, None, cached=self._cached) if column else None
 
 
 def _present(*fields: str | None) -> tuple[str, ...]:

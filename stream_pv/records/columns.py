@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import repeat
 from operator import sub
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -31,28 +31,29 @@ class Column:
         self._refusals = refusals
 
     def each(
-        self, rule: Callable[[Any], T], filler: T, indices: Iterable[int] | None = None
+        self,
+        rule: Callable[[Any], T],
+        filler: T,
+        indices: Sequence[int] | None = None,
+        cached: Callable[[Any], T] | None = None,
     ) -> list[T]:
-        """Apply the rule value by value. A refused value leaves the filler in its place."""
-        sent = self._sent
-        results = []
-        for index in range(len(sent)) if indices is None else indices:
+        """Apply the rule, or a cache of it, to each value. A refused one gives the filler."""
+        sent = self._sent if indices is None else [self._sent[index] for index in indices]
+        results: list[T] = []
+        remaining = iter(sent)
+        while len(results) < len(sent):
             try:
-                results.append(rule(sent[index]))
-            except BadValue as error:
-                results.append(filler)
-                self._refusals.setdefault(index, Refusal(index, self._reason, str(error)))
+                # A failure keeps what was appended, so the column goes on from the next value.
+                results.extend(map(cached or rule, remaining))
+            except (BadValue, TypeError):  # TypeError: a cache cannot hash a list or an object.
+                index = len(results) if indices is None else indices[len(results)]
+                results.append(self._judge(rule, index, filler))
         return results
 
     def codes(self, rule: Callable[[Any], int]) -> NDArray[np.int8]:
-        """For labels and actions: a few distinct values, each with a code from -1 to 1."""
-        as_bytes = bytearray(self._repeated(lambda value: rule(value) & 0xFF, 0))
-        return np.frombuffer(as_bytes, np.int8)
-
-    def names(self, rule: Callable[[Any], str | None]) -> list[str | None]:
-        if bool in map(type, self._sent):  # A dict takes true and 1 for one key.
-            return self.each(rule, None)
-        return self._repeated(rule, None)
+        """For labels and actions: a few distinct values, each with a small code."""
+        codes = self.each(rule, 0, cached=_Bytes(rule).__getitem__)
+        return np.frombuffer(bytearray(codes), np.int8)
 
     def numbers(self, rule: values.NumberRule) -> NDArray[np.float64]:
         numbers = self._plain_numbers()
@@ -80,12 +81,12 @@ class Column:
             plain = set(map(type, sent)) == {int} and max(map(abs, sent)) < values.ID_NUMBER_BOUND
         return list(sent) if plain else self.each(values.read_id, None)
 
-    def _repeated(self, rule: Callable[[Any], T], filler: T) -> list[T]:
+    def _judge(self, rule: Callable[[Any], T], index: int, filler: T) -> T:
         try:
-            return list(map(_Memo(rule).__getitem__, self._sent))
-        except (BadValue, TypeError):  # TypeError: a list or an object, which has no hash.
-            memo = _Memo(rule)
-            return self.each(lambda v: memo[v] if type(v) in _MEMOIZED else rule(v), filler)
+            return rule(self._sent[index])
+        except BadValue as error:
+            self._refusals.setdefault(index, Refusal(index, self._reason, str(error)))
+            return filler
 
     def _plain_numbers(self) -> NDArray[np.float64] | None:
         """The column if it is all numbers, numeric text and gaps, which give NaN."""
@@ -121,13 +122,12 @@ class Column:
         return None
 
 
-_MEMOIZED = frozenset({str, int, type(None)})
+class _Bytes(dict[Any, int]):
+    """A rule's answers as bytes, which reach numpy faster than a list of integers does."""
 
-
-class _Memo(dict[Any, T], Generic[T]):
-    def __init__(self, rule: Callable[[Any], T]) -> None:
+    def __init__(self, rule: Callable[[Any], int]) -> None:
         self._rule = rule
 
-    def __missing__(self, value: Any) -> T:
-        result = self[value] = self._rule(value)
-        return result
+    def __missing__(self, value: Any) -> int:
+        code = self[value] = self._rule(value) & 0xFF
+        return code

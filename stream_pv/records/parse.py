@@ -1,16 +1,18 @@
 """Picks the wanted fields out of JSON records, and skips the rest unread."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import repeat
-from operator import attrgetter
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import msgspec
 
+from stream_pv.errors import UserError
 from stream_pv.records.assemble import RawBatch
 from stream_pv.records.limits import MAX_RECORD_BYTES
-from stream_pv.records.refusals import Refusal, Refusals
+from stream_pv.records.refusals import Refusal, Refusals, shown
 
 Path = tuple[str, ...]
 
@@ -22,6 +24,12 @@ class JsonParser:
 
     def __init__(self, keys: Mapping[str, str]) -> None:
         self._paths = {field: _readings(key) for field, key in keys.items()}
+        for key in keys.values():
+            if re.search(r'["\\\x00-\x1f\ud800-\udfff]', key):
+                raise UserError(
+                    f"The field name {shown(key)} holds a quote, a backslash or a control"
+                    " character, and cannot be read from JSON. Rename the field."
+                )
         self._shape = _Shape([path for paths in self._paths.values() for path in paths])
         self._decode = msgspec.json.Decoder(self._shape.struct).decode
 
@@ -40,7 +48,11 @@ class JsonParser:
                     refusals[index] = Refusal(index, *record)
                     record = self._shape.struct()
                 records.append(record)
-        fields = {field: self._column(records, paths) for field, paths in self._paths.items()}
+        columns = self._shape.columns(records)
+        fields = {
+            field: reduce(_fill_gaps, [columns[path] for path in paths])
+            for field, paths in self._paths.items()
+        }
         return RawBatch(len(records), fields, refusals)
 
     def _parse_leniently(self, value: bytes | None) -> msgspec.Struct | tuple[str, str]:
@@ -59,27 +71,23 @@ class JsonParser:
         except json.JSONDecodeError as error:
             cause = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
             return "malformed", f"the record is not JSON ({cause}); send one JSON object"
+        except UnicodeError:
+            return "malformed", "the record is not UTF-8 text; send JSON, not Avro or Protobuf"
         except ValueError:
-            return "malformed", "the record is not UTF-8 JSON of a usual kind; send a JSON object"
+            return "oversized", "the record holds a number with thousands of digits; quote it"
         if not isinstance(record, dict):
             reason = "null" if record is None else "malformed"
             return reason, "the record is not a JSON object; send one object for each record"
         return self._shape.build(record)
-
-    def _column(self, records: list[Any], paths: list[Path]) -> list[Any]:
-        column = self._shape.pick(records, paths[0], whole=True)
-        if len(paths) > 1 and None in column:
-            literal = self._shape.pick(records, paths[1], whole=True)
-            return [b if a is None else a for a, b in zip(column, literal, strict=True)]
-        return column
 
 
 class _Shape:
     """A struct for one level of a record, with a nested one where only parts are wanted."""
 
     def __init__(self, paths: Collection[Path]) -> None:
-        keys = dict.fromkeys(path[0] for path in paths)
-        self._attributes = {key: f"field{number}" for number, key in enumerate(keys)}
+        self._paths = paths
+        self._keys = keys = list(dict.fromkeys(path[0] for path in paths))
+        attributes = {f"field{number}": key for number, key in enumerate(keys)}
         self._nested = {
             key: _Shape([path[1:] for path in paths if path[0] == key])
             for key in keys
@@ -87,8 +95,8 @@ class _Shape:
         }
         self.struct = msgspec.defstruct(
             "Record",
-            [(attribute, self._type(key), None) for key, attribute in self._attributes.items()],
-            rename={attribute: key for key, attribute in self._attributes.items()},
+            [(attribute, self._type(key), None) for attribute, key in attributes.items()],
+            rename=attributes,
             gc=False,
         )
 
@@ -96,24 +104,36 @@ class _Shape:
         return self._nested[key].struct | None if key in self._nested else Any
 
     def build(self, record: dict[str, Any]) -> msgspec.Struct:
-        found: dict[str, Any] = {key: record.get(key) for key in self._attributes}
+        found: dict[str, Any] = {key: record.get(key) for key in self._keys}
         for key, shape in self._nested.items():
             found[key] = shape.build(found[key]) if isinstance(found[key], dict) else None
         return self.struct(*found.values())
 
-    def pick(self, records: list[Any], path: Path, whole: bool = False) -> list[Any]:
-        """The value at the path in each record. Unless `whole`, some records may be None."""
-        key, rest = path[0], path[1:]
-        attribute = self._attributes[key]
-        if whole:
-            column = list(map(attrgetter(attribute), records))
-        else:
-            column = list(map(getattr, records, repeat(attribute), repeat(None)))
-        if key in self._nested:
-            return self._nested[key].pick(column, rest)
-        for step in rest:
-            column = [value.get(step) if type(value) is dict else None for value in column]
+    def columns(self, records: Iterable[msgspec.Struct]) -> dict[Path, list[Any]]:
+        """For each path, its value in every record."""
+        # Slicing one flat list is several times faster than fetching attributes.
+        cells: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
+        by_key = {key: cells[start :: len(self._keys)] for start, key in enumerate(self._keys)}
+        columns = {
+            path: reduce(_step_into, path[1:], by_key[path[0]])
+            for path in self._paths
+            if path[0] not in self._nested
+        }
+        for key, shape in self._nested.items():
+            empty = shape.struct()
+            inner = shape.columns([empty if value is None else value for value in by_key[key]])
+            columns |= {(key, *path): column for path, column in inner.items()}
+        return columns
+
+
+def _step_into(column: list[Any], key: str) -> list[Any]:
+    return [value.get(key) if type(value) is dict else None for value in column]
+
+
+def _fill_gaps(column: list[Any], other: list[Any]) -> list[Any]:
+    if other.count(None) == len(other):
         return column
+    return [b if a is None else a for a, b in zip(column, other, strict=True)]
 
 
 def _readings(key: str) -> list[Path]:

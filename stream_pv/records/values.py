@@ -91,13 +91,13 @@ def read_time(value: object) -> float:
     >>> read_time("2023-11-14T22:13:20"), read_time(1_700_000_000_000)
     (1700000000.0, 1700000000.0)
     """
-    if isinstance(value, str) and math.isnan(as_number(value)):
+    if isinstance(value, str) and (":" in value or math.isnan(as_number(value))):
         try:
             moment = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
         except ValueError:
             pass  # Empty or wrong: read_epoch knows which.
         else:
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     number = read_epoch(value)
     return number / 1000.0 ** sum(abs(number) >= bound for bound in EPOCH_UNIT_BOUNDS)
 
@@ -121,14 +121,14 @@ def read_id(value: object) -> str | int | None:
 
 def read_name(what: str, value: object) -> str | None:
     """A segment or a model version, as text. None if absent."""
-    if is_empty(value):
+    if value is None:
         return None
     if isinstance(value, bool):
         value = str(value).lower()
     elif isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, str | int) or math.isfinite(as_number(value)):
-        return _checked_text(what, str(value).strip(), limits.MAX_NAME_LENGTH)
+        return _checked_text(what, str(value), limits.MAX_NAME_LENGTH).strip() or None
     raise BadValue(f"the {what} is {shown(value)}; it must be text or a number")
 
 
@@ -151,19 +151,21 @@ def read_features(value: object) -> Features:
         raise BadValue(f'the features are {found}; a model needs an object such as {{"age": 41}}')
     if len(value) > limits.MAX_FEATURES:
         raise BadValue(f"there are {len(value):,} features; send at most {limits.MAX_FEATURES:,}")
+    if not is_unicode("".join(value)):
+        raise BadValue("a feature's name is not valid text; write it as UTF-8")
+    if set(map(type, value.values())) == {float} and math.isfinite(sum(value.values())):
+        return value
     features: Features = {}
     for name, item in value.items():
         if isinstance(item, str):
             features[name] = _checked_text("feature", item, limits.MAX_RECORD_BYTES)
-        elif isinstance(item, int | float) and abs(item) <= sys.float_info.max:
+        elif isinstance(item, (int, float)) and abs(item) <= sys.float_info.max:
             features[name] = float(item)
         elif item is not None and item == item:
             raise BadValue(
                 f"the feature {shown(name)} is {shown(item)};"
                 " it must be a finite number, a boolean or text"
             )
-    if not is_unicode("".join(features)):
-        raise BadValue("a feature's name is not valid text; write it as UTF-8")
     return features
 
 
