@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from confluent_kafka import Consumer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from devtools import topics
@@ -149,6 +150,15 @@ class Application:
 
     def read(self, role: str) -> list:
         return topics.read(self.bootstrap, self.topic(role))
+
+    def internal(self, name: str) -> list:
+        return topics.read(self.bootstrap, f"{self.id}-{name}")
+
+    def rewind_events(self) -> None:
+        """Reset partition 0 to its start. No worker may be running."""
+        consumer = Consumer({"bootstrap.servers": self.bootstrap, "group.id": self.id})
+        consumer.commit(offsets=[TopicPartition(self.topic("events"), 0, 0)], asynchronous=False)
+        consumer.close()
 
     def decisions(self, at_least: int = 0, timeout: float = 60) -> list[dict]:
         def enough() -> list[list] | None:

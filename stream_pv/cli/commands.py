@@ -76,7 +76,7 @@ def replay(**given: Any) -> None:
     replay(given)
 
 
-@takes(o.POLICY, o.FIELDS, CONFIG)
+@takes(o.POLICY, o.FIELDS, [o.CALIBRATION], CONFIG)
 @cli.command()
 @click.argument("file", type=o.INPUT)
 @click.option("-o", "--output", help="Write the report here. [default: report.html]")

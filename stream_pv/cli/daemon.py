@@ -6,12 +6,10 @@ import signal
 import threading
 
 from stream_pv.cli import settings as make
-from stream_pv.cli.live import Live
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients import connect
-from stream_pv.kafka.settings import Settings
 from stream_pv.kafka.worker import Worker
-from stream_pv.ledger.ledger import Ledger
+from stream_pv.live import watched_ledger
 from stream_pv.monitoring.logs import configure_logging
 from stream_pv.monitoring.server import serve
 
@@ -35,12 +33,6 @@ def run(given: make.Given) -> None:
         log.error("%s", error)
         raise SystemExit(1) from error
     log.info("Stopped")
-
-
-def watched_ledger(settings: Settings) -> tuple[Live, Ledger]:
-    live = Live(settings.app_id, lambda: ledger.engine)
-    ledger: Ledger = Ledger(settings.scoring, settings.model_key, live.on_outcomes)
-    return live, ledger
 
 
 def _stop_on_signals(stop: threading.Event) -> None:

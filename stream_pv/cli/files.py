@@ -9,11 +9,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import click
+import msgspec
 
 from stream_pv.cli import settings as make
 from stream_pv.engine.engine import Engine
 from stream_pv.errors import UserError
 from stream_pv.files.decisions import DecisionWriter
+from stream_pv.files.output import open_output
 from stream_pv.files.read import Progress, read_events, read_labels
 from stream_pv.records.batches import Schema
 from stream_pv.replay.backtest import Backtest
@@ -43,6 +45,27 @@ def replay(given: make.Given) -> None:
             writer.write(backtest.play(batch))
         backtest.finish(labels.remaining())
     click.echo("\n".join(summarise(engine.status(), backtest.decisions, labels.notes)), err=True)
+
+
+def report(given: make.Given) -> None:
+    from stream_pv.report import render_html, render_json
+    from stream_pv.report.from_events import report_from_events
+
+    schema, scoring, path = make.schema(given), make.scoring(given), given["file"]
+    output = given["output"] or (None if given["json"] else "report.html")
+    _check_paths([path, given["calibration"]], output)
+    with open_output(output) as stream, _progress_bar() as progress:
+        made = report_from_events(
+            read_events(path, schema, progress),
+            scoring.names,
+            msgspec.structs.asdict(make.policy(given)),
+            title="Standard input" if path == "-" else Path(path).name,
+            lower_is_positive=scoring.lower_is_positive,
+            held_out=make.held_out_events(given["calibration"], schema),
+        )
+        stream.write(render_json(made) if given["json"] else render_html(made).encode())
+    if output not in (None, "-"):
+        click.echo(f"Wrote {output}", err=True)
 
 
 def _labels(given: make.Given, schema: Schema, stack: ExitStack) -> InlineLabels | JoinedLabels:

@@ -1,7 +1,8 @@
 """Turns parsed options into the values that the rest of the program takes, refusing nonsense."""
 
 import math
-from dataclasses import fields, replace
+from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 from stream_pv.calibration import Calibrator
@@ -12,7 +13,7 @@ from stream_pv.errors import UserError
 from stream_pv.files.read import read_events
 from stream_pv.kafka.clients.connection import Connection
 from stream_pv.kafka.settings import Settings
-from stream_pv.records.batches import Schema
+from stream_pv.records.batches import Events, Schema
 
 Given = dict[str, Any]
 
@@ -62,17 +63,17 @@ def schema(given: Given) -> Schema:
     return Schema(scoring(given).score_fields, **named)
 
 
-def held_out(path: str | None, fields_of_events: Schema, version: str | None) -> list[HeldOut]:
-    if path is None:
-        return []
+def held_out_events(path: str | None, of_events: Schema) -> Iterable[Events]:
     # Held-out scores need no id or time, and with no segment they still serve the whole stream.
-    optional = [fields_of_events.id_field, fields_of_events.segment_field or ""]
-    untimed = replace(fields_of_events, time_field=None)
-    if not untimed.score_fields:  # or the time would be taken for a feature
-        untimed = fields_of_events
-        optional.append(fields_of_events.time_field or "")
-    gathered = gather(read_events(path, untimed, optional=optional), version)
-    if not gathered:
+    optional = list(
+        filter(None, [of_events.id_field, of_events.time_field, of_events.segment_field])
+    )
+    return () if path is None else read_events(path, of_events, optional=optional)
+
+
+def held_out(path: str | None, of_events: Schema, version: str | None) -> list[HeldOut]:
+    gathered = gather(held_out_events(path, of_events), version)
+    if path is not None and not gathered:
         raise UserError(f"{path} has no labelled rows. Check --label-field.")
     return gathered
 

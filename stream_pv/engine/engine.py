@@ -13,7 +13,7 @@ from stream_pv.engine.held_out import HeldOut
 from stream_pv.engine.model import OnlineModel
 from stream_pv.engine.outcomes import count_outcomes
 from stream_pv.engine.policy import Policy, Scoring
-from stream_pv.engine.status import EngineStatus, VersionStatus
+from stream_pv.engine.status import Activity, EngineStatus, VersionStatus
 from stream_pv.engine.versions import Decider, Versions, version_key
 from stream_pv.records.batches import Events, Features
 from stream_pv.records.encode import DecisionColumns
@@ -35,6 +35,12 @@ class Decided:
     scores: NDArray[np.float64]
     receipts: NDArray[np.void]
     tallies: list[Tally]
+
+    def count_into(self, activity: Activity) -> None:
+        made = self.receipts["of"]
+        counts = np.bincount(made["verdict"], minlength=len(VERDICTS)).tolist()
+        activity.decisions.update(dict(zip(VERDICTS, counts, strict=True)))
+        activity.audits += int(made["audit"].sum())
 
 
 class Engine:

@@ -86,7 +86,7 @@ def read_charter(client: Client, admin: Admin, app_id: str) -> Charter:
     """The application's settings as the log has them: empty if it has never run."""
     replica, topic = CharterReplica(), calibration_topic(app_id)
     if admin.partition_counts([topic]):
-        with closing(client.reader()) as reader:
+        with closing(client.reader(app_id)) as reader:
             CalibrationLog(topic, admin, reader, replica, nullcontext()).catch_up(lambda: None)
     return replica.charter
 

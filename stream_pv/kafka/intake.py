@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pv.calibration import VERDICTS
 from stream_pv.engine.engine import Decided, Engine
 from stream_pv.engine.outcomes import outcome_table
 from stream_pv.join.clock import WITNESSES, believed_times, plausible
@@ -49,7 +48,9 @@ class Intake:
             _only(inbox.keys, kept),
             _only(inbox.headers, kept),
         )
-        self._count(decided, transaction)
+        decided.count_into(transaction.activity)
+        transaction.tallies += decided.tallies
+        self._vitals.sample_scores(decided.scores)
         if self._settings.labels_topic is None:
             self._pass_on_inline_labels(inbox, kept, events, decided, transaction)
             return
@@ -75,14 +76,6 @@ class Intake:
             msgspec.msgpack.encode(original(inbox, i)) for i in indices
         ]
         transaction.for_join.append(Rows(table, originals).where(labels.labels != UNKNOWN))
-
-    def _count(self, decided: Decided, transaction: Transaction) -> None:
-        receipts = decided.receipts["of"]
-        counts = np.bincount(receipts["verdict"], minlength=len(VERDICTS)).tolist()
-        transaction.activity.decisions.update(dict(zip(VERDICTS, counts, strict=True)))
-        transaction.activity.audits += int(receipts["audit"].sum())
-        transaction.tallies += decided.tallies
-        self._vitals.sample_scores(decided.scores)
 
     def _pass_on_inline_labels(
         self,

@@ -15,18 +15,18 @@ def calibration_topic(app_id: str) -> str:
 class Settings:
     app_id: str
     events_topic: str
-    labels_topic: str | None
     decisions_topic: str
     dead_letter_topic: str
-    exactly_once: bool
-    start_from_latest: bool
-    state_dir: Path
-    label_timeout: float
-    unlabelled_are_negative: bool
     policy: Policy
-    scoring: Scoring
-    schema: Schema
-    model_key: str = field(repr=False)
+    scoring: Scoring = field(default_factory=Scoring)
+    schema: Schema = field(default_factory=Schema)
+    model_key: str = field(default="", repr=False)
+    exactly_once: bool = True
+    start_from_latest: bool = False
+    labels_topic: str | None = None
+    label_timeout: float = 0.0
+    unlabelled_are_negative: bool = False
+    state_dir: Path = Path()
 
     @property
     def calibration_topic(self) -> str:

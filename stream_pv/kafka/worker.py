@@ -62,7 +62,7 @@ class Worker:
         """Work until told to stop. The step in hand is committed first."""
         with self._connections as stack:
             self._admin = stack.enter_context(closing(self._client.admin()))
-            reader = stack.enter_context(closing(self._client.reader()))
+            reader = stack.enter_context(closing(self._client.reader(self._settings.app_id)))
             topic = self._settings.calibration_topic
             self._log = CalibrationLog(
                 topic, self._admin, reader, self._ledger, self._vitals.ledger_lock
@@ -105,7 +105,7 @@ class Worker:
         if settings.labels_topic is not None and self._join is None:
             state = StateDir(settings.state_dir, settings.app_id, founding.uid)
             stack.callback(state.close)
-            reader = stack.enter_context(closing(self._client.reader()))
+            reader = stack.enter_context(closing(self._client.reader(self._settings.app_id)))
             receipt = self._ledger.engine.receipt_dtype
             self._join = JoinStage(
                 settings, founding.join_partitions, receipt, state.path, self._admin, reader

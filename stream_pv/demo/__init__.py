@@ -1,0 +1,1 @@
+"""A real stream through the real engine, for a first look."""
