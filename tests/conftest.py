@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -29,3 +30,10 @@ def kafka(kafka_jars, tmp_path_factory):
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])
 def client_name(request):
     return request.param
+
+
+@pytest.fixture
+def closing():
+    """Call it with anything that must be closed when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))

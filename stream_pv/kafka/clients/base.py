@@ -58,7 +58,7 @@ class Assignment(NamedTuple):
 
 
 class Member(Protocol):
-    """A read_committed member of a consumer group. It commits nothing by itself."""
+    """A read_committed member of a consumer group. It never commits progress by itself."""
 
     def poll(self, max_records: int, timeout: float) -> list[Records]:
         """As `Reader.poll`. Every record belongs to the `assignment` that follows the call."""
@@ -70,7 +70,10 @@ class Member(Protocol):
     def pause(self, partitions: Collection[Partition]) -> None: ...
     def resume_at(self, partition: Partition, offset: int) -> None: ...
     def rewind(self) -> None:
-        """Go back to the committed offsets, or to where reading began if there are none."""
+        """Go back to the committed offsets, or to where reading began if there are none.
+
+        It never blocks: the next `poll` looks them up. Paused partitions stay paused.
+        """
 
     def close(self) -> None: ...
 
@@ -140,15 +143,21 @@ class Admin(Protocol):
 
 
 class Client(Protocol):
-    """Opens connections to one cluster, all with the same security settings."""
+    """Opens connections to one cluster, all with the same security settings.
+
+    Opening one raises `Interrupted` if it needs the cluster and the cluster is away.
+    """
 
     @property
     def name(self) -> str: ...
     def admin(self) -> Admin: ...
-    def reader(self) -> Reader: ...
+    def reader(self, group: str = "stream-pv") -> Reader:
+        """The reader never joins `group`, but librdkafka looks it up: name one the ACLs allow."""
+
     def writer(self, transactional_id: str | None) -> Writer: ...
     def member(self, group: str, topics: Collection[str], from_end: Collection[str]) -> Member:
         """Partitions with no committed offset start at the beginning, unless in `from_end`.
 
+        There the end is committed at once, so that no rewind, rebalance or restart skips records.
         A committed offset that retention has passed resumes at the beginning, with a warning.
         """

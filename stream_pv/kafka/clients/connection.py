@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stream_pv.errors import UserError
+from stream_pv.kafka.clients.properties import refuse_reserved
+
 CLIENTS = ("auto", "kafka-python", "confluent-kafka")
 SECURITY_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
@@ -24,3 +27,78 @@ class Connection:
     oauth_token_file: Path | None = None
     properties: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Other client settings, by their dotted names. They may hold secrets."""
+
+    def validate(self) -> None:
+        """Refuse what cannot work, and credentials that would silently go unused."""
+        _require_one_of("client", self.client, CLIENTS)
+        _require_one_of("security protocol", self.security_protocol, SECURITY_PROTOCOLS)
+        refuse_reserved(self.properties)
+        self._validate_tls()
+        self._validate_sasl()
+
+    def oauth_token(self) -> str:
+        """Read anew each time, since whatever issues tokens replaces the file."""
+        assert self.oauth_token_file
+        try:
+            token = Path(self.oauth_token_file).read_text(encoding="ascii").strip()
+        except OSError as error:
+            raise UserError(f"Cannot read the OAuth token file: {error}") from None
+        except UnicodeDecodeError:
+            token = ""
+        if len(token.split()) != 1:
+            raise UserError(f"{self.oauth_token_file} must hold one OAuth token and nothing else.")
+        return token
+
+    def _validate_tls(self) -> None:
+        if not (self.ssl_ca_file or self.ssl_cert_file or self.ssl_key_file):
+            return
+        if not self.security_protocol.endswith("SSL"):
+            raise UserError(
+                f"TLS files are set, but {self.security_protocol} does not encrypt. "
+                "Set the security protocol to SSL or SASL_SSL."
+            )
+        if bool(self.ssl_cert_file) != bool(self.ssl_key_file):
+            raise UserError("Mutual TLS needs both a certificate file and a key file.")
+        import ssl
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if self.ssl_ca_file:
+                context.load_verify_locations(self.ssl_ca_file)
+        except OSError as error:
+            raise UserError(
+                f"Cannot load the CA file {self.ssl_ca_file} ({error}). It must be readable PEM."
+            ) from None
+        try:
+            if self.ssl_cert_file:
+                # With no password at all, OpenSSL would prompt for one.
+                password = self.ssl_key_password or ""
+                context.load_cert_chain(self.ssl_cert_file, self.ssl_key_file, password)
+        except OSError as error:
+            raise UserError(
+                f"Cannot load the certificate {self.ssl_cert_file} with the key "
+                f"{self.ssl_key_file} ({error}). They must be a readable PEM pair, "
+                "and an encrypted key needs its password."
+            ) from None
+
+    def _validate_sasl(self) -> None:
+        if not self.security_protocol.startswith("SASL"):
+            if self.sasl_mechanism or self.sasl_username or self.oauth_token_file:
+                raise UserError(
+                    f"SASL settings are given, but {self.security_protocol} does not use them. "
+                    "Set the security protocol to SASL_SSL."
+                )
+            return
+        _require_one_of("SASL mechanism", self.sasl_mechanism, SASL_MECHANISMS)
+        if self.sasl_mechanism != "OAUTHBEARER":
+            if not (self.sasl_username and self.sasl_password):
+                raise UserError(f"{self.sasl_mechanism} needs a SASL username and password.")
+        elif self.oauth_token_file:
+            self.oauth_token()
+        else:
+            raise UserError("OAUTHBEARER needs an OAuth token file.")
+
+
+def _require_one_of(setting: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"The {setting} must be one of {', '.join(choices)}; it is {value!r}.")

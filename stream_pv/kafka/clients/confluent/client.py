@@ -1,0 +1,108 @@
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from stream_pv.errors import UserError
+from stream_pv.kafka.clients import faults, properties
+from stream_pv.kafka.clients.clusters import CheckedClient
+from stream_pv.kafka.clients.confluent.admin import ConfluentAdmin
+from stream_pv.kafka.clients.confluent.consumers import ConfluentMember, ConfluentReader
+from stream_pv.kafka.clients.confluent.writer import ConfluentWriter
+
+T = TypeVar("T")
+
+library_log = logging.getLogger("librdkafka")
+# Every property goes to every connection, and each would warn of those meant for another.
+library_log.addFilter(lambda record: not record.getMessage().startswith("CONFWARN"))
+
+TOKEN_REREAD_SECONDS = 10
+JAVA_NAMES = {"fetch.max.wait.ms": "fetch.wait.max.ms", "max.request.size": "message.max.bytes"}
+CONSUMER = properties.CONSUMER | {
+    "enable.auto.offset.store": False,
+    "partition.assignment.strategy": "roundrobin",
+    "queued.max.messages.kbytes": 16 << 10,
+    "queued.min.messages": 50_000,
+    "fetch.queue.backoff.ms": 5,
+}
+PRODUCER = properties.PRODUCER | {
+    "partitioner": "murmur2_random",
+    "linger.ms": 100,  # A flush ends the wait.
+    "queue.buffering.max.kbytes": 32 << 10,
+    "retry.backoff.ms": 10,
+}
+
+
+class ConfluentClient(CheckedClient):
+    name = "confluent-kafka"
+
+    def admin(self) -> ConfluentAdmin:
+        return ConfluentAdmin(self._open(AdminClient, {}))
+
+    def reader(self, group: str = "stream-pv") -> ConfluentReader:
+        settings = CONSUMER | {"group.id": group, "auto.offset.reset": "error"}
+        return ConfluentReader(self._open(Consumer, settings))
+
+    def member(
+        self, group: str, topics: Collection[str], from_end: Collection[str]
+    ) -> ConfluentMember:
+        settings = CONSUMER | {"group.id": group, "auto.offset.reset": "earliest"}
+        return ConfluentMember(self._open(Consumer, settings), group, topics, from_end)
+
+    def _writer(self, transactional_id: str | None) -> ConfluentWriter:
+        settings = PRODUCER
+        if transactional_id is not None:
+            settings = PRODUCER | properties.TRANSACTIONAL | {"transactional.id": transactional_id}
+        return ConfluentWriter(self._open(Producer, settings), transactional_id)
+
+    def _probe(self, timeout: float) -> str | None:
+        reasons = ["no answer"]
+
+        def note(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                reasons.append(error.str())
+
+        admin = self._open(AdminClient, {"error_cb": note, "log_level": 0})
+        answer = admin.describe_cluster(request_timeout=timeout)
+        while not answer.done():
+            admin.poll(0.01)
+            for reason in reasons:
+                if faults.refusal(self._connection, reason):
+                    return reason
+        return reasons[-1] if answer.exception() else None
+
+    def _open(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, object]) -> T:
+        chosen = {**properties.COMMON, **defaults, **self._connection.properties}
+        settings = {"logger": library_log, "log_level": 4, "allow.auto.create.topics": False}
+        settings |= {JAVA_NAMES.get(name, name): value for name, value in chosen.items()}
+        try:
+            return kind(settings | self._security())
+        except KafkaException as error:
+            problem = error.args[0].str()
+        except (TypeError, ValueError) as error:
+            problem = str(error)
+        raise UserError(f"confluent-kafka refused a Kafka property: {problem}. Fix or remove it.")
+
+    def _security(self) -> dict[str, Any]:
+        connection = self._connection
+        settings: dict[str, Any] = {
+            "bootstrap.servers": connection.bootstrap_servers,
+            "security.protocol": connection.security_protocol,
+            "ssl.ca.location": connection.ssl_ca_file,
+            "ssl.certificate.location": connection.ssl_cert_file,
+            "ssl.key.location": connection.ssl_key_file,
+            "ssl.key.password": connection.ssl_key_password,
+            "sasl.mechanism": connection.sasl_mechanism,
+            "sasl.username": connection.sasl_username,
+            "sasl.password": connection.sasl_password,
+        }
+        settings = {name: str(value) for name, value in settings.items() if value}
+        if connection.sasl_mechanism == "OAUTHBEARER":
+            settings["oauth_cb"] = lambda _: (
+                connection.oauth_token(),
+                time.time() + TOKEN_REREAD_SECONDS,
+            )
+        return settings

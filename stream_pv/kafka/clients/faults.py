@@ -1,0 +1,125 @@
+"""Tell failures that may pass from those that need the user, and word the latter."""
+
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from stream_pv.errors import UserError
+from stream_pv.kafka.clients.base import Interrupted
+from stream_pv.kafka.clients.connection import Connection
+
+T = TypeVar("T")
+
+CALL_TIMEOUT = 10.0
+CLOSE_TIMEOUT = 2.0
+
+_ACL_CURE = "Grant it; docs/security.md lists the ACLs needed."
+_TOO_LARGE = (
+    "The broker refused records for topic {topics} as too large. Raise the topic's "
+    "max.message.bytes or, if each record fits, set the Kafka property batch.size below it."
+)
+_BAD_TOPIC = "The broker will not {operation} topic {topics}: {detail}. Ask its operator."
+# By the error codes of Kafka's protocol, which both libraries report.
+_LASTING = {
+    10: _TOO_LARGE,
+    17: "{topics} is not a valid topic name. Use letters, digits, '.', '_' and '-'.",
+    18: _TOO_LARGE,
+    23: "Other consumers use group {group} with another assignor. Choose another --app-id.",
+    26: "The broker does not allow this session timeout. Set the Kafka property "
+    "session.timeout.ms between its group.min.session.timeout.ms and group.max.session.timeout.ms.",
+    29: "Missing ACL: {operation} on topic {topics}. " + _ACL_CURE,
+    30: "Missing ACL: Read on group {group}. " + _ACL_CURE,
+    31: "Missing ACL: Write on any topic, or IdempotentWrite on the cluster. " + _ACL_CURE,
+    37: _BAD_TOPIC,
+    38: _BAD_TOPIC,
+    40: _BAD_TOPIC,
+    44: _BAD_TOPIC,
+    50: "The broker does not allow this transaction timeout. Set the Kafka property "
+    "transaction.timeout.ms below its transaction.max.timeout.ms.",
+    53: "Missing ACL: Write on transactional id {transactional_id}. " + _ACL_CURE,
+    58: "The broker no longer accepts the SASL credentials. Renew them.",
+    82: "Another worker has the same group.instance.id. Give each its own.",
+    87: "The broker refused records for topic {topics} as invalid. A compacted topic takes "
+    "only records with keys: set its cleanup.policy to delete.",
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a call was doing, in the terms of Kafka's ACLs."""
+
+    operation: str
+    topics: Collection[str] = ()
+    group: str | None = None
+    transactional_id: str | None = None
+
+    def fault(self, code: int | None, detail: str, topics: Collection[str] = ()) -> Exception:
+        """`topics` narrows the blame, where the library knows which were at fault."""
+        if code not in _LASTING:
+            return Interrupted(detail)
+        named = " or ".join(sorted(topics or self.topics))
+        return UserError(
+            _LASTING[code].format_map(vars(self) | {"topics": named, "detail": detail})
+        )
+
+
+def refusal(connection: Connection, reason: str) -> UserError | None:
+    """The fault behind a failed connection, if trying again is of no use.
+
+    The libraries pass on what OpenSSL and the broker said only as text.
+    """
+    said = reason.lower().replace("_", " ")
+    if "certificate verify failed" in said:
+        cure = (
+            "The broker's certificate is not trusted. Set the CA file to the authority that "
+            "signed it, and use a host name that it lists."
+        )
+    elif "alert" in said and ("certificate" in said or "unknown ca" in said):
+        cure = (
+            "The broker refused the client certificate, or wants one. Set a certificate file "
+            "and a key file that it trusts."
+        )
+    elif "unsupported sasl mechanism" in said or "unsupportedsaslmechanism" in said:
+        cure = f"The broker does not offer {connection.sasl_mechanism}. Choose another mechanism."
+    elif "invalid token" in said:
+        cure = f"Authentication failed. Renew the OAuth token in {connection.oauth_token_file}."
+    elif "authentication failed" in said or "saslauthenticationfailed" in said:
+        cure = "Authentication failed. Check the SASL credentials and mechanism."
+    else:
+        return None
+    return UserError(
+        f"Cannot connect to Kafka at {connection.bootstrap_servers}. {cure} ({reason})"
+    )
+
+
+def unreachable(connection: Connection, reason: str) -> UserError:
+    return UserError(
+        f"Cannot reach Kafka at {connection.bootstrap_servers}. Check that it is running, that "
+        f"--bootstrap-servers and its advertised listeners are right, and that this port speaks "
+        f"{connection.security_protocol} and needs no other credentials. ({reason})"
+    )
+
+
+def bounded(call: Callable[[], T], timeout: float = CALL_TIMEOUT) -> T:
+    """Give up on a library call that takes no timeout, leaving it to end on its own thread."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if not wait([outcome], timeout).done:
+        raise Interrupted(f"Kafka did not answer within {timeout:.0f} s")
+    return outcome.result()
+
+
+def close_quickly(close: Callable[[], object]) -> None:
+    """What a failed goodbye leaves behind, the broker's own timeouts clear up."""
+    with suppress(Exception):
+        bounded(close, CLOSE_TIMEOUT)

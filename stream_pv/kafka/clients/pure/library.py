@@ -1,0 +1,50 @@
+"""Opening kafka-python's connections, and translating its errors."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kafka.errors import KafkaConfigurationError, KafkaError, TopicAuthorizationFailedError
+from kafka.net.compat import KafkaNetClient
+
+from stream_pv.errors import UserError
+from stream_pv.kafka.clients.faults import Attempt, close_quickly
+
+
+def fault(attempt: Attempt, error: Exception, topic: str | None = None) -> Exception:
+    topics = {topic} if topic else set()
+    if isinstance(error, TopicAuthorizationFailedError) and error.args:
+        topics = error.args[0] if isinstance(error.args[0], set) else topics
+    return attempt.fault(getattr(error, "errno", None), str(error), topics)
+
+
+@contextmanager
+def translated(attempt: Attempt) -> Iterator[None]:
+    try:
+        yield
+    except KafkaError as error:
+        raise fault(attempt, error) from None
+
+
+def open_connection(kind: Callable[..., Any], settings: dict[str, Any]) -> Any:
+    """Make a consumer, producer or admin client, which waits for the cluster to answer."""
+    networks = []
+
+    def network(**config: Any) -> Any:
+        client = KafkaNetClient(**config)
+        # The library takes this setting but never hands it to the part that asks for metadata.
+        client.cluster.config["allow_auto_create_topics"] = False
+        networks.append(client)
+        return client
+
+    with translated(Attempt("Describe")):
+        try:
+            return kind(**settings, kafka_client=network)
+        except Exception as error:
+            for client in networks:  # Or its thread and sockets would stay.
+                close_quickly(client.close)
+            if isinstance(error, KafkaConfigurationError | ValueError | TypeError):
+                raise UserError(
+                    f"kafka-python refused a Kafka property: {error}. Fix or remove it."
+                ) from None
+            raise
