@@ -1,0 +1,282 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+# Series are what workers export, so the recording rules are under test too.
+rule_files: [recording.yml, alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: noise is silent, a real excess pages once, and a stuck worker is not believed
+    interval: 1m
+    input_series:
+      - &info_a { values: 1x150, series: 'stream_pv_info{job="stream-pv", instance="a", app_id="pay"}' }
+      - &position { values: 100000x150, series: 'stream_pv_calibration_position{job="stream-pv", instance="a"}' }
+      - &in_service { values: 1x150, series: 'stream_pv_in_service{job="stream-pv", instance="a"}' }
+      - &target { values: 0.05x150, series: 'stream_pv_target_rate{job="stream-pv", instance="a", rate="fpr"}' }
+      - &labels { values: 2000x150, series: 'stream_pv_rate_labels{job="stream-pv", instance="a", rate="fpr"}' }
+      - { values: 0.065x19 0.2x19 0.05x20, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="a"}' }
+      - &info_b { values: 1x150, series: 'stream_pv_info{job="stream-pv", instance="b", app_id="pay"}' }
+      - { values: 5x150, series: 'stream_pv_calibration_position{job="stream-pv", instance="b"}' }
+      - { values: 1x150, series: 'stream_pv_in_service{job="stream-pv", instance="b"}' }
+      - { values: 0.9x150, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="b"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+      - { eval_time: 24m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+      - eval_time: 26m
+        alertname: StreamPvRateAboveTarget
+        exp_alerts:
+          - exp_labels: { severity: critical, app_id: pay, rate: fpr }
+            exp_annotations:
+              summary: An error rate is significantly above its target.
+              description: The FPR of pay is 20%, more than chance explains.
+              runbook: docs/runbook.md#streampvrateabovetarget
+      - { eval_time: 41m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+
+  - name: a high rate on few labels is silent until there are enough
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - *in_service
+      - { values: 0.05x150, series: 'stream_pv_target_rate{job="stream-pv", instance="a", rate="fnr"}' }
+      - { values: 20x19 200x20, series: 'stream_pv_rate_labels{job="stream-pv", instance="a", rate="fnr"}' }
+      - { values: 0.25x150, series: 'stream_pv_false_negative_rate{job="stream-pv", instance="a"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+      - eval_time: 26m
+        alertname: StreamPvRateAboveTarget
+        exp_alerts:
+          - exp_labels: { severity: critical, app_id: pay, rate: fnr }
+            exp_annotations:
+              summary: An error rate is significantly above its target.
+              description: The FNR of pay is 25%, more than chance explains.
+              runbook: docs/runbook.md#streampvrateabovetarget
+
+  - name: a model version stops paging once it is retired
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - { values: 1x9 0x30, series: 'stream_pv_in_service{job="stream-pv", instance="a", model_version="v1"}' }
+      - { values: 0.05x150, series: 'stream_pv_target_rate{job="stream-pv", instance="a", model_version="v1", rate="fpr"}' }
+      - { values: 2000x150, series: 'stream_pv_rate_labels{job="stream-pv", instance="a", model_version="v1", rate="fpr"}' }
+      - { values: 0.3x150, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="a", model_version="v1"}' }
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: StreamPvRateAboveTarget
+        exp_alerts:
+          - exp_labels: { severity: critical, app_id: pay, model_version: v1, rate: fpr }
+            exp_annotations:
+              summary: An error rate is significantly above its target.
+              description: The FPR of pay is 30%, more than chance explains.
+              runbook: docs/runbook.md#streampvrateabovetarget
+      - { eval_time: 21m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+
+  - name: biased labels warn, and their upper bound does not page
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - *in_service
+      - *target
+      - *labels
+      - { values: 0.05x9 0.2x60, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="a"}' }
+      - { values: 0x9 1x60, series: 'stream_pv_state{job="stream-pv", instance="a", state="biased"}' }
+    alert_rule_test:
+      - { eval_time: 39m, alertname: StreamPvLabelsBiased, exp_alerts: [] }
+      - { eval_time: 41m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+      - eval_time: 41m
+        alertname: StreamPvLabelsBiased
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, state: biased }
+            exp_annotations:
+              summary: Labels are too selective to measure the error rates.
+              description: pay gets almost no labels for one kind of decision, so at best a bound holds.
+              runbook: docs/runbook.md#streampvlabelsbiased
+
+  - name: a segment warns unless the whole stream already pages
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - *in_service
+      - *target
+      - *labels
+      - { values: 0.05x39 0.3x20, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="a"}' }
+      - { values: 500x150, series: 'stream_pv_segment_rate_labels{job="stream-pv", instance="a", segment="web", rate="fpr"}' }
+      - { values: 0.08x19 0.3x60, series: 'stream_pv_segment_rate{job="stream-pv", instance="a", segment="web", rate="fpr"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvSegmentRateAboveTarget, exp_alerts: [] }
+      - { eval_time: 36m, alertname: StreamPvRateAboveTarget, exp_alerts: [] }
+      - eval_time: 36m
+        alertname: StreamPvSegmentRateAboveTarget
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, rate: fpr, segment: web }
+            exp_annotations:
+              summary: One segment's error rate is significantly above the target.
+              description: The FPR of a segment of pay is 30%, though the whole stream is within target.
+              runbook: docs/runbook.md#streampvsegmentrateabovetarget
+      - { eval_time: 41m, alertname: StreamPvSegmentRateAboveTarget, exp_alerts: [] }
+
+  - name: one class of labels stops
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - { values: 90000x150, series: 'stream_pv_labelled_events{job="stream-pv", instance="a", label="0"}' }
+      - { values: 10000x150, series: 'stream_pv_labelled_events{job="stream-pv", instance="a", label="1"}' }
+      - { values: 0+100x150, series: 'stream_pv_decisions_total{job="stream-pv", instance="a"}' }
+      - { values: 0+90x150, series: 'stream_pv_outcomes_total{job="stream-pv", instance="a", label="0"}' }
+      - { values: 0+10x30 300x120, series: 'stream_pv_outcomes_total{job="stream-pv", instance="a", label="1"}' }
+    alert_rule_test:
+      - { eval_time: 89m, alertname: StreamPvLabelsStopped, exp_alerts: [] }
+      - eval_time: 110m
+        alertname: StreamPvLabelsStopped
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, label: "1" }
+            exp_annotations:
+              summary: Events are decided but labels have stopped.
+              description: pay got no label 1 in an hour, where about 600 were expected.
+              runbook: docs/runbook.md#streampvlabelsstopped
+
+  - name: a rare class may be absent for hours
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - { values: 50x150, series: 'stream_pv_labelled_events{job="stream-pv", instance="a", label="1"}' }
+      - { values: 0+100x150, series: 'stream_pv_decisions_total{job="stream-pv", instance="a"}' }
+      - { values: 50x150, series: 'stream_pv_outcomes_total{job="stream-pv", instance="a", label="1"}' }
+    alert_rule_test:
+      - { eval_time: 140m, alertname: StreamPvLabelsStopped, exp_alerts: [] }
+
+  - name: warming for over an hour
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - *in_service
+      - { values: 1x70 0x10, series: 'stream_pv_state{job="stream-pv", instance="a", state="warming"}' }
+    alert_rule_test:
+      - { eval_time: 59m, alertname: StreamPvStuckWarming, exp_alerts: [] }
+      - eval_time: 61m
+        alertname: StreamPvStuckWarming
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, state: warming }
+            exp_annotations:
+              summary: The calibration has too few labels to act on.
+              description: pay has been warming up for over an hour.
+              runbook: docs/runbook.md#streampvstuckwarming
+      - { eval_time: 72m, alertname: StreamPvStuckWarming, exp_alerts: [] }
+
+  - name: a score the wrong way round
+    interval: 1m
+    input_series:
+      - *info_a
+      - *position
+      - *in_service
+      - { values: 0x19 1x30, series: 'stream_pv_worse_than_chance{job="stream-pv", instance="a", model="score"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvWorseThanChance, exp_alerts: [] }
+      - eval_time: 36m
+        alertname: StreamPvWorseThanChance
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, model: score }
+            exp_annotations:
+              summary: A score ranks events worse than chance.
+              description: In pay, score puts negatives above positives. Check --lower-is-positive.
+              runbook: docs/runbook.md#streampvworsethanchance
+
+  - name: a backlog being worked off is silent, and a growing one is not
+    interval: 1m
+    input_series:
+      - *info_a
+      - *info_b
+      - { values: 60000-2000x29 2000+1000x19 22000x10, series: 'stream_pv_consumer_lag{job="stream-pv", instance="a", input="events"}' }
+      - { values: 1000x150, series: 'stream_pv_consumer_lag{job="stream-pv", instance="b", input="events"}' }
+    alert_rule_test:
+      - { eval_time: 29m, alertname: StreamPvLagGrowing, exp_alerts: [] }
+      - eval_time: 55m
+        alertname: StreamPvLagGrowing
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, input: events }
+            exp_annotations:
+              summary: The workers are falling behind.
+              description: pay is at least 23k offsets behind on events, and the gap is growing.
+              runbook: docs/runbook.md#streampvlaggrowing
+
+  - name: dead letters are summed over workers
+    interval: 1m
+    input_series:
+      - *info_a
+      - *info_b
+      - { values: 0x19 1+1x30, series: 'stream_pv_dead_letters_total{job="stream-pv", instance="a", reason="bad_score"}' }
+      - { values: 0x19 2+2x30, series: 'stream_pv_dead_letters_total{job="stream-pv", instance="b", reason="bad_score"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvDeadLetters, exp_alerts: [] }
+      - eval_time: 45m
+        alertname: StreamPvDeadLetters
+        exp_alerts:
+          - exp_labels: { severity: warning, app_id: pay, reason: bad_score }
+            exp_annotations:
+              summary: Records are going to the dead-letter topic.
+              description: pay set aside about 45 records in 15 minutes as bad_score.
+              runbook: docs/runbook.md#streampvdeadletters
+
+  - name: a restart is silent, and a dead or stuck worker is not
+    interval: 1m
+    input_series:
+      - { values: 1x4 0 0 1x7 0x9 1x20, series: 'up{job="stream-pv", instance="a"}' }
+      - { values: 0x60, series: 'up{job="other", instance="c"}' }
+      - { values: 1x29 0x10, series: 'stream_pv_healthy{job="stream-pv", instance="b"}' }
+    alert_rule_test:
+      - { eval_time: 6m, alertname: StreamPvWorkerDown, exp_alerts: [] }
+      - { eval_time: 14m, alertname: StreamPvWorkerDown, exp_alerts: [] }
+      - eval_time: 21m
+        alertname: StreamPvWorkerDown
+        exp_alerts:
+          - exp_labels: { severity: warning, job: stream-pv, instance: a }
+            exp_annotations:
+              summary: A worker is down or stuck.
+              description: a does not answer, or its loop has stopped turning.
+              runbook: docs/runbook.md#streampvworkerdown
+      - eval_time: 36m
+        alertname: StreamPvWorkerDown
+        exp_alerts:
+          - exp_labels: { severity: warning, job: stream-pv, instance: b }
+            exp_annotations:
+              summary: A worker is down or stuck.
+              description: b does not answer, or its loop has stopped turning.
+              runbook: docs/runbook.md#streampvworkerdown
+
+  - name: one ready worker is enough, and one that vanishes is missed
+    interval: 1m
+    input_series:
+      - *info_a
+      - { values: 0x150, series: 'stream_pv_ready{job="stream-pv", instance="a"}' }
+      - { values: 1x19 stale, series: 'stream_pv_info{job="stream-pv", instance="b", app_id="pay"}' }
+      - { values: 1x19 stale, series: 'stream_pv_ready{job="stream-pv", instance="b"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvNoWorkerReady, exp_alerts: [] }
+      - eval_time: 26m
+        alertname: StreamPvNoWorkerReady
+        exp_alerts:
+          - exp_labels: { severity: critical, app_id: pay }
+            exp_annotations:
+              summary: Nothing is being decided.
+              description: pay has no worker that is ready.
+              runbook: docs/runbook.md#streampvnoworkerready
+
+  - name: an application whose every target is forgotten
+    interval: 1m
+    input_series:
+      - { values: 1x19 stale, series: 'stream_pv_info{job="stream-pv", instance="a", app_id="pay"}' }
+      - { values: 1x19 stale, series: 'stream_pv_ready{job="stream-pv", instance="a"}' }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: StreamPvNoWorkerReady, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: StreamPvNoWorkerReady
+        exp_alerts:
+          - exp_labels: { severity: critical, app_id: pay }
+            exp_annotations:
+              summary: Nothing is being decided.
+              description: pay has no worker that is ready.
+              runbook: docs/runbook.md#streampvnoworkerready

@@ -1,0 +1,152 @@
+# These need recording.yml. `critical` should page; `warning` can wait for working hours.
+groups:
+  - name: stream-pv-alerts
+    rules:
+      - alert: StreamPvRateAboveTarget
+        expr: app_segment:stream_pv_rate:above_limit{segment=""}
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: An error rate is significantly above its target.
+          description: >-
+            The {{ $labels.rate | toUpper }} of {{ $labels.app_id }} is
+            {{ $value | humanizePercentage }}, more than chance explains.
+          runbook: docs/runbook.md#streampvrateabovetarget
+
+      - alert: StreamPvSegmentRateAboveTarget
+        expr: |
+          app_segment:stream_pv_rate:above_limit{segment!=""}
+          unless on (app_id, model_version, rate) app_segment:stream_pv_rate:above_limit{segment=""}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: One segment's error rate is significantly above the target.
+          description: >-
+            The {{ $labels.rate | toUpper }} of a segment of {{ $labels.app_id }} is
+            {{ $value | humanizePercentage }}, though the whole stream is within target.
+          runbook: docs/runbook.md#streampvsegmentrateabovetarget
+
+      # An hour's decisions, times the share that has had this label so far, says how many labels
+      # to expect. So a quiet night or a rare class is no alarm. If labels come in batches, make
+      # both ranges longer than the gap between two.
+      - alert: StreamPvLabelsStopped
+        expr: |
+          sum by (app_id, label) (
+            stream_pv_labelled_events
+            / on (job, instance) group_left () (stream_pv_calibration_position > 0)
+            * on (job, instance) group_left (app_id) instance:stream_pv_furthest:info
+          )
+          * on (app_id) group_left () sum by (app_id) (
+            increase(stream_pv_decisions_total[1h])
+            * on (job, instance) group_left (app_id) stream_pv_info
+          ) > 20
+          unless sum by (app_id, label) (
+            increase(stream_pv_outcomes_total[1h])
+            * on (job, instance) group_left (app_id) stream_pv_info
+          ) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Events are decided but labels have stopped.
+          description: >-
+            {{ $labels.app_id }} got no label {{ $labels.label }} in an hour, where about
+            {{ $value | printf "%.0f" }} were expected.
+          runbook: docs/runbook.md#streampvlabelsstopped
+
+      - alert: StreamPvLabelsBiased
+        expr: app_segment:stream_pv_state:max{segment="", state="biased"}
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Labels are too selective to measure the error rates.
+          description: >-
+            {{ $labels.app_id }} gets almost no labels for one kind of decision, so at best a
+            bound holds.
+          runbook: docs/runbook.md#streampvlabelsbiased
+
+      - alert: StreamPvStuckWarming
+        expr: app_segment:stream_pv_state:max{segment="", state="warming"}
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: The calibration has too few labels to act on.
+          description: "{{ $labels.app_id }} has been warming up for over an hour."
+          runbook: docs/runbook.md#streampvstuckwarming
+
+      - alert: StreamPvWorseThanChance
+        expr: |
+          max by (app_id, model_version, model) (
+            stream_pv_worse_than_chance
+            * on (job, instance, model_version) group_left (app_id)
+            instance_version:stream_pv_serving:info
+          ) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A score ranks events worse than chance.
+          description: >-
+            In {{ $labels.app_id }}, {{ $labels.model }} puts negatives above positives.
+            Check --lower-is-positive.
+          runbook: docs/runbook.md#streampvworsethanchance
+
+      # The best of the last five minutes against the worst of an earlier five: a lag that only
+      # fluctuates, or is being worked off, stays silent.
+      - alert: StreamPvLagGrowing
+        expr: |
+          min_over_time(app:stream_pv_consumer_lag:sum[5m]) > 1000
+          > max_over_time(app:stream_pv_consumer_lag:sum[5m] offset 10m)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The workers are falling behind.
+          description: >-
+            {{ $labels.app_id }} is at least {{ $value | humanize }} offsets behind on
+            {{ $labels.input }}, and the gap is growing.
+          runbook: docs/runbook.md#streampvlaggrowing
+
+      - alert: StreamPvDeadLetters
+        expr: |
+          sum by (app_id, reason) (
+            increase(stream_pv_dead_letters_total[15m])
+            * on (job, instance) group_left (app_id) stream_pv_info
+          ) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Records are going to the dead-letter topic.
+          description: >-
+            {{ $labels.app_id }} set aside about {{ $value | printf "%.0f" }} records in
+            15 minutes as {{ $labels.reason }}.
+          runbook: docs/runbook.md#streampvdeadletters
+
+      # A worker that never answered has only its job's name to be known by.
+      - alert: StreamPvWorkerDown
+        expr: up{job=~".*stream-pv.*"} == 0 or stream_pv_healthy == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A worker is down or stuck.
+          description: "{{ $labels.instance }} does not answer, or its loop has stopped turning."
+          runbook: docs/runbook.md#streampvworkerdown
+
+      # Service discovery forgets dead workers, and `up` goes with them. So remember applications.
+      - alert: StreamPvNoWorkerReady
+        expr: |
+          group by (app_id) (last_over_time(app:stream_pv_ready:sum[1d]))
+          unless app:stream_pv_ready:sum > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Nothing is being decided.
+          description: "{{ $labels.app_id }} has no worker that is ready."
+          runbook: docs/runbook.md#streampvnoworkerready

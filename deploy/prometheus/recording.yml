@@ -1,0 +1,97 @@
+# One series for each application, however many workers it has. The alerts and the dashboard both
+# need these. `app_id` comes from stream_pv_info, so scrape jobs need no labels of their own.
+groups:
+  - name: stream-pv-recording
+    rules:
+      # Workers export copies of one calibration. Read it from whichever is furthest along, so
+      # that a stuck worker cannot show old figures.
+      - record: instance:stream_pv_furthest:info
+        expr: |
+          group by (app_id, job, instance) (
+            topk by (app_id) (1,
+              stream_pv_calibration_position * on (job, instance) group_left (app_id) stream_pv_info
+            )
+          )
+
+      # The same worker, once for each model version in service. A retired version keeps its
+      # last figures, which must not alert.
+      - record: instance_version:stream_pv_serving:info
+        expr: |
+          (max_over_time(stream_pv_in_service[10m]) == 1)
+          * on (job, instance) group_left (app_id) instance:stream_pv_furthest:info
+
+      - record: app:stream_pv_target_rate:max
+        expr: |
+          max by (app_id, model_version, rate) (
+            stream_pv_target_rate
+            * on (job, instance, model_version) group_left (app_id)
+            instance_version:stream_pv_serving:info
+          )
+
+      # In the app_segment series, the one with no `segment` label is the whole stream.
+      - record: app_segment:stream_pv_rate:max
+        expr: |
+          max by (app_id, model_version, segment, rate) (
+            (
+              label_replace(stream_pv_false_positive_rate, "rate", "fpr", "", "")
+              or label_replace(stream_pv_false_negative_rate, "rate", "fnr", "", "")
+              or stream_pv_segment_rate
+            )
+            * on (job, instance, model_version) group_left (app_id)
+            instance_version:stream_pv_serving:info
+          )
+
+      - record: app_segment:stream_pv_rate_bound:max
+        expr: |
+          max by (app_id, model_version, segment, rate, bound) (
+            (stream_pv_rate_bound or stream_pv_segment_rate_bound)
+            * on (job, instance, model_version) group_left (app_id)
+            instance_version:stream_pv_serving:info
+          )
+
+      - record: app_segment:stream_pv_rate_labels:max
+        expr: |
+          max by (app_id, model_version, segment, rate) (
+            (stream_pv_rate_labels or stream_pv_segment_rate_labels)
+            * on (job, instance, model_version) group_left (app_id)
+            instance_version:stream_pv_serving:info
+          )
+
+      - record: app_segment:stream_pv_state:max
+        expr: |
+          max by (app_id, model_version, segment, state) (
+            ((stream_pv_state or stream_pv_segment_state) == 1)
+            * on (job, instance, model_version) group_left (app_id)
+            instance_version:stream_pv_serving:info
+          )
+
+      # The highest rate that chance explains. A true rate t exceeds
+      # t + sqrt(2 L t / n) + 2 L / (3 n) on n independent labels with probability below exp(-L)
+      # (Bernstein). Here L is 14, about one in a million, and t is the target plus a tenth.
+      # The 95% interval would not do: a healthy stream leaves it one time in forty.
+      - record: app_segment:stream_pv_rate_limit:max
+        expr: |
+          (
+            sqrt(
+              2 * 14 / app_segment:stream_pv_rate_labels:max
+              * on (app_id, model_version, rate) group_left () (1.1 * app:stream_pv_target_rate:max)
+            )
+            + 2 * 14 / (3 * app_segment:stream_pv_rate_labels:max)
+          )
+          + on (app_id, model_version, rate) group_left () (1.1 * app:stream_pv_target_rate:max)
+
+      # While labels are biased the exported rate is only an upper bound, so it proves no excess.
+      - record: app_segment:stream_pv_rate:above_limit
+        expr: |
+          app_segment:stream_pv_rate:max > app_segment:stream_pv_rate_limit:max
+          unless on (app_id, model_version, segment) app_segment:stream_pv_state:max{state="biased"}
+
+      - record: app:stream_pv_consumer_lag:sum
+        expr: |
+          sum by (app_id, input) (
+            stream_pv_consumer_lag * on (job, instance) group_left (app_id) stream_pv_info
+          )
+
+      - record: app:stream_pv_ready:sum
+        expr: |
+          sum by (app_id) (stream_pv_ready * on (job, instance) group_left (app_id) stream_pv_info)
