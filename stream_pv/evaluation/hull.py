@@ -1,6 +1,6 @@
 """The ROC convex hull: the best that random choice among models and thresholds can do."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -94,14 +94,6 @@ class Hull:
         beyond = bisect_right(self.vertices, fpr, key=lambda vertex: vertex.fpr)
         strict, lax = self.vertices[beyond - 1 : beyond + 1]
         return Mix(strict, lax, (fpr - strict.fpr) / (lax.fpr - strict.fpr))
-
-    def at_tpr(self, tpr: float) -> Mix:
-        """The mix with the fewest false positives at this TPR, above 0 and up to 1."""
-        if not 0 < tpr <= 1:
-            raise ValueError(f"a TPR must be above 0 and at most 1, not {tpr}")
-        reached = bisect_left(self.vertices, tpr, key=lambda vertex: vertex.tpr)
-        strict, lax = self.vertices[reached - 1 : reached + 1]
-        return Mix(strict, lax, (tpr - strict.tpr) / (lax.tpr - strict.tpr))
 
 
 def _bulges(run: _Step, rise: _Step, next_run: _Step, next_rise: _Step) -> _Step:

@@ -1,9 +1,10 @@
 """The report's charts, as Plotly figures. They are plain data: the browser does the drawing."""
 
 from html import escape
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
+from stream_pv.report import wording
 from stream_pv.report.numbers import Control, Report
 
 Figure = dict[str, Any]
@@ -60,7 +61,7 @@ def _model_lines(report: Report, x: str, y: str, shape: str = "linear") -> list[
                 # Rejecting nothing has no precision, so the first step reaches back to the axis.
                 ys[0] = ys[1]
             trace = _line(name, xs, ys, colour, shape=shape)
-            hover = "%{x}, %{y}<br>threshold %{customdata:.4~g}"
+            hover = "%{x}, %{y}<br>threshold %{customdata}"
             traces.append(trace | {"customdata": curve.threshold, "hovertemplate": hover})
     return traces
 
@@ -73,8 +74,11 @@ def _achieved(x: float | None, y: float | None) -> Figure:
 def _scores(report: Report, name: str) -> Figure:
     model = report.models[name]
     bins = model.distribution
+    gaps = [abs(a - b) for a, b in pairwise(bins.score)]
+    # Left to Plotly, two scores that nearly coincide would make every bar a hair.
+    width = max(0.92 * min(gaps), sum(gaps) / 100) if gaps else None
     traces = [
-        _bars(label, bins.score, shares, colour) | {"opacity": 0.65}
+        _bars(label, bins.score, shares, colour) | {"opacity": 0.65, "width": width}
         for label, total, shares, colour in (
             ("negatives", model.negatives, bins.negatives, NEGATIVE),
             ("positives", model.positives, bins.positives, POSITIVE),
@@ -84,7 +88,7 @@ def _scores(report: Report, name: str) -> Figure:
     top = 1.05 * max(share for share in bins.negatives + bins.positives if share >= 0)
     for threshold in report.thresholds:
         if threshold.model == name:
-            label = f"{threshold.decision} from {threshold.score:.4g}"
+            label = f"{threshold.decision} from {wording.score(threshold.score)}"
             dash = "dash" if threshold.decision == "reject" else "dot"
             traces.append(_line(label, [threshold.score] * 2, [0, top], INK, dash, 1.5))
     return _figure(traces, ("Score", {"showgrid": False}), ("Share of the class", _SHARE))
@@ -147,7 +151,7 @@ def _bars(name: str, x: list[float], y: list[float], colour: str) -> Figure:
 
 def _figure(traces: list[Figure], x: tuple[str, Figure], y: tuple[str, Figure]) -> Figure:
     def axis(title: str, options: Figure) -> Figure:
-        style = {"gridcolor": GRID, "zeroline": False, "automargin": True}
+        style = {"gridcolor": GRID, "zeroline": False, "ticklabelstandoff": 5, "automargin": True}
         return {"title": {"text": title, "standoff": 10}, **style, **options}
 
     layout = {

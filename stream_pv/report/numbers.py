@@ -145,8 +145,10 @@ def _control(track: Track, label: int, target: float) -> Control:
     if not counts.any():
         return Control(target, [], [], [], [])
     effective_labels = counts.sum() ** 2 / squares.sum()
-    points = min(track.periods, math.ceil(effective_labels * target / _ERRORS_PER_POINT))
-    starts = np.arange(points) * track.periods // points
+    # The last period may have only just begun, so it never makes a point by itself.
+    whole = max(1, track.periods - 1)
+    points = min(whole, math.ceil(effective_labels * target / _ERRORS_PER_POINT))
+    starts = np.arange(points) * whole // points
     counts, squares = np.add.reduceat(counts, starts), np.add.reduceat(squares, starts)
     ends = np.maximum.accumulate(np.maximum.reduceat(track.ends[: track.periods], starts))
     seen = counts.any(axis=1)

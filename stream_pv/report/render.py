@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from stream_pv.report import wording
 from stream_pv.report.charts import MODEL_COLOURS, charts
 from stream_pv.report.numbers import Report
 
 if TYPE_CHECKING:
     from jinja2 import Template
-
-UNDEFINED = "undefined"
 
 
 def render_json(report: Report) -> bytes:
@@ -38,20 +37,7 @@ def _template() -> "Template":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": _percent, "number": _number, "amount": _amount}
+    for write in (wording.percent, wording.area, wording.amount, wording.score):
+        environment.filters[write.__name__] = write
     constants = {"plotly": get_plotlyjs(), "colours": MODEL_COLOURS}
     return environment.get_template("page.html", globals=constants)
-
-
-def _percent(share: float | None) -> str:
-    if share is None:
-        return UNDEFINED
-    return f"{100 * share:.3g}%" if share < 0.999 else f"{100 * share:.6g}%"
-
-
-def _number(value: float | None, format: str = ".4g") -> str:
-    return UNDEFINED if value is None else f"{value:{format}}"
-
-
-def _amount(weight: float) -> str:
-    return f"{weight:,.0f}" if weight >= 100 else f"{weight:.3g}"

@@ -88,8 +88,7 @@ def test_hull_names_what_is_worthless_and_mixes_around_a_target():
     assert [hull.useful_thresholds(model) for model in range(3)] == [[1], [7], []]
     mix = hull.at_fpr(0.125)
     assert (mix.strict.model, mix.lax.model, mix.share, mix.tpr) == (0, 1, 0.25, 0.625)
-    assert hull.at_tpr(0.625) == mix
-    assert (hull.at_fpr(0).tpr, hull.at_tpr(1).fpr, hull.auc) == (0.5, 0.5, 0.875)
+    assert (hull.at_fpr(0).tpr, hull.auc) == (0.5, 0.875)
 
 
 def test_constant_scores_have_the_base_rate_as_average_precision():

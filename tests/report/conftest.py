@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from stream_pv.calibration.chance import keys_of
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.records.batches import Events
+from stream_pv.report.from_events import report_from_events
+
+
+def batches(scores, labels, size=1000, **columns):
+    columns.setdefault("weights", np.ones(len(labels)))
+    for start in range(0, len(labels), size):
+        rows = slice(start, start + size)
+        ids = list(range(len(labels))[rows])
+        own = {name: column[rows] for name, column in columns.items()}
+        matrix = np.asarray(scores, float)[rows].reshape(len(ids), -1)
+        yield Events(ids, keys_of(ids), matrix, np.asarray(labels, np.int8)[rows], **own)
+
+
+@pytest.fixture
+def report_on():
+    """Build a report from columns, as `stream-pv report` does from a file."""
+
+    def build(scores, labels, names=("score",), *, lower=False, policy=None, held_out=(), **rest):
+        return report_from_events(
+            batches(scores, labels, **rest),
+            Policy(**policy or {}),
+            Scoring(score_fields=tuple(names), lower_is_positive=lower),
+            title=names[0],
+            held_out=batches(*held_out) if held_out else (),
+        )
+
+    return build
+
+
+@pytest.fixture
+def stream():
+    """Scores from a good model, a weak one and a useless one, and their labels."""
+    rng = np.random.default_rng(0)
+    labels = (rng.random(6000) < 0.2).astype(np.int8)
+    return rng.normal(labels[:, None] * [2.5, 0.8, 0]), labels

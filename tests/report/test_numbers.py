@@ -1,0 +1,153 @@
+import json
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from stream_pv.blending import Blend
+from stream_pv.calibration import Calibrator
+from stream_pv.calibration.chance import keys_of
+from stream_pv.calibration.decisions import REJECT
+from stream_pv.evaluation import Confusion
+from stream_pv.report import Track, build_report, live_inputs, render_html, render_json
+from stream_pv.report.models import MAX_POINTS
+from stream_pv.report.track import MAX_PERIODS
+
+
+def as_json(report):
+    return json.loads(render_json(report), parse_constant=pytest.fail)
+
+
+def test_figures_are_exact_over_the_rows_that_have_a_label_and_a_score(report_on, stream):
+    scores, labels = stream
+    rng = np.random.default_rng(1)
+    weights = np.r_[np.ones(3000), rng.uniform(0.5, 2, 3000)]
+    labels[rng.random(6000) < 0.2] = -1
+    scores[rng.random(6000) < 0.1, 1] = np.nan
+    numbers = as_json(report_on(scores, labels, ["good", "weak", "useless"], weights=weights))
+
+    for column, model in zip(scores.T, numbers["models"].values(), strict=True):
+        rows = (labels >= 0) & ~np.isnan(column)
+        sample = {"y_true": labels[rows], "y_score": column[rows], "sample_weight": weights[rows]}
+        assert model["auc"] == pytest.approx(metrics.roc_auc_score(**sample), abs=1e-12)
+        expected = metrics.average_precision_score(**sample)
+        assert model["average_precision"] == pytest.approx(expected, abs=1e-12)
+        assert len(model["curve"]["fpr"]) <= MAX_POINTS
+        assert sum(model["distribution"]["positives"]) == pytest.approx(1)
+    assert [model["worthless"] for model in numbers["models"].values()] == [False, True, True]
+    assert numbers["hull"][0] == {"fpr": 0, "tpr": 0, "model": None, "threshold": None}
+    assert {point["model"] for point in numbers["hull"][1:-1]} == {"good"}
+    assert numbers["decisions"]["n"] == pytest.approx(weights[labels >= 0].sum())
+
+
+def test_the_table_and_the_histogram_equal_plain_counts(report_on, stream):
+    scores, labels = stream[0][:, 0], stream[1]
+    model = report_on(scores, labels).models["score"]
+
+    assert [point.fpr for point in model.operating_points] == [0.001, 0.01, 0.05]
+    for point in model.operating_points:
+        rejected = scores >= point.threshold
+        assert rejected[labels == 0].mean() == pytest.approx(point.fpr, abs=1 / 4000)
+        assert rejected[labels == 1].mean() == pytest.approx(point.tpr)
+        assert rejected.mean() == pytest.approx(point.rejected_share, abs=1 / 6000)
+    nearest = abs(scores[labels == 1, None] - model.distribution.score).argmin(axis=1)
+    counted = np.bincount(nearest, minlength=60) / labels.sum()
+    assert model.distribution.positives == pytest.approx(counted)
+
+
+def test_a_steady_stream_is_on_target_with_flat_p_values(report_on, stream):
+    report = report_on(stream[0][:, 0], stream[1], policy={"target_fpr": 0.1, "target_fnr": 0.05})
+    assert report.decisions.fpr <= 0.1 + 0.015
+    assert report.decisions.fnr <= 0.05 + 0.02
+    assert report.control["fpr"].p_values == pytest.approx([0.05] * 20, abs=0.015)
+    assert np.mean(report.control["fpr"].rate) == pytest.approx(report.decisions.fpr, abs=0.005)
+    assert report.control["fpr"].x[-1] == 6000
+
+
+def test_batching_changes_nothing(report_on, stream):
+    scores, labels = stream[0][:1500], stream[1][:1500]
+    segments = [None] * 700 + ["a", "b"] * 400
+    reports = [report_on(scores, labels, "abc", size=n, segments=segments) for n in (7, 1500)]
+    assert render_json(reports[0]) == render_json(reports[1])
+    sizes = {group.name: group.negatives + group.positives for group in reports[0].segments}
+    assert sizes == {"(none)": 700, "a": 400, "b": 400}
+
+
+def test_lower_is_positive_shows_thresholds_in_the_users_sign(report_on, stream):
+    scores, labels = stream[0][:, 0], stream[1]
+    plain, mirrored = report_on(scores, labels), report_on(-scores, labels, lower=True)
+    assert mirrored.decisions == plain.decisions
+    assert mirrored.models["score"].auc == plain.models["score"].auc
+    assert mirrored.thresholds[0].score == -plain.thresholds[0].score < -1
+    assert mirrored.hull[1].threshold == -plain.hull[1].threshold
+
+
+def test_each_model_version_is_calibrated_by_itself(report_on, stream):
+    scores, labels = stream[0][:, 0], stream[1]
+    newer = np.arange(6000) % 2
+    report = report_on(scores + 10 * newer, labels, versions=[f"v{1 + n}" for n in newer])
+    rates = {group.name: group.fpr for group in report.versions}
+    assert rates == pytest.approx({"v1": 0.05, "v2": 0.05}, abs=0.015)
+
+
+def test_held_out_scores_spare_the_warm_up(report_on, stream):
+    cold = report_on([9, 9], [1, 1])
+    warm = report_on([9, 9], [1, 1], held_out=(stream[0][:, 0], stream[1]))
+    assert (cold.state, cold.decisions.tpr) == ("warming", 0)
+    assert (warm.decisions.tpr, warm.decisions.n) == (1, 2)
+
+
+@pytest.mark.parametrize(("step", "by_time"), [(60, True), (-60, False), (np.nan, False)])
+def test_history_goes_by_time_only_when_the_file_does(report_on, stream, step, by_time):
+    times = 1.7e9 + step * np.arange(6000)
+    report = report_on(stream[0][:, 0], stream[1], times=times)
+    assert report.x_is_time == by_time
+    assert report.control["fpr"].x[-1] == (times[-1] if by_time else 6000)
+
+
+@pytest.mark.parametrize("labels", [[], [-1] * 300, [0] * 300, [1] * 300])
+def test_a_missing_class_is_undefined(report_on, labels):
+    report = report_on(np.arange(len(labels)), labels)
+    numbers = as_json(report)
+    assert numbers["hull"] is None
+    assert numbers["models"]["score"]["auc"] is None
+    assert numbers["models"]["score"]["average_precision"] is None
+    assert (numbers["decisions"]["fpr"] is None) == (0 not in labels)
+    assert "undefined: needs both classes" in render_html(report)
+
+
+def test_the_track_stays_bounded_and_keeps_every_count():
+    rng = np.random.default_rng(2)
+    labels, verdicts = rng.integers(2, size=100_000), rng.integers(3, size=100_000)
+    p = rng.random(100_000)
+    track = Track()
+    for rows in np.split(np.arange(100_000), [0, 5, 40_000, 41_000]):
+        track.add(labels[rows], verdicts[rows], p[rows], np.nan, np.ones(len(rows)), rows)
+
+    (tn, fp, rn), (fn, tp, rp) = metrics.confusion_matrix(labels, verdicts)[:2]
+    assert track.confusion() == Confusion(tp, fp, tn, fn, rp, rn)
+    assert MAX_PERIODS / 2 < track.periods <= len(track.counts) == MAX_PERIODS
+    first = slice(int(track.ends[0]) + 1)
+    assert track.counts[0, 1, REJECT] == np.sum((labels[first] == 1) & (verdicts[first] == REJECT))
+    assert track.p_values[0].tolist() == np.histogram(p[labels == 0], 20, (0, 1))[0].tolist()
+    assert not track.p_values[1].any()
+
+
+@pytest.mark.parametrize("blended", [False, True])
+def test_a_live_report_is_a_snapshot_of_the_windows(stream, blended):
+    scores, labels = stream[0][:1000], stream[1][:1000]
+    decider, fed = (Blend(3), scores) if blended else (Calibrator(), scores[:, 0])
+    decider.fit(fed[:500], labels[:500])
+    made = decider.decide_many(fed[500:], keys_of(range(500)))
+    decider.observe(decider.tally(made))
+    decider.learn_many(made.receipts, labels[500:], np.ones(500))
+    track = Track()
+    track.add(labels[500:], made.verdicts, made.p0, made.p1, np.ones(500), 1.7e9)
+
+    inputs = live_inputs("app", "abc" if blended else "a", decider, track)
+    track.add([0], [REJECT], [0], [1], [1000], 1.8e9)
+    report = build_report(inputs)
+    assert report.models["a"].auc == pytest.approx(metrics.roc_auc_score(labels, scores[:, 0]))
+    assert report.control["fpr"].x[-1] == 1.7e9
+    assert {threshold.model for threshold in report.thresholds} == {"a"}
+    assert "recent labelled events" in render_html(report)
