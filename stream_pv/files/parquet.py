@@ -36,7 +36,7 @@ def read_parquet(
 
 
 def _read(file: Any, wanted: Wanted, name: str) -> Iterator[Rows]:
-    header = _flat(file.schema_arrow.empty_table()).column_names
+    header = _flat(pa.Table.from_batches([], file.schema_arrow)).column_names
     positions = wanted.locate(header, name)
     features = wanted.features_in(header, positions)
     prefix = f"{FEATURES}."
