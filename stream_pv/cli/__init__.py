@@ -1,11 +1,15 @@
 """The `stream-pv` command."""
 
 import os
+import signal
+import sys
 
 
 def main() -> None:
     # Nothing here multiplies matrices, and the thread pool is most of numpy's start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Unwinding removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     from stream_pv.cli.commands import cli
 
     cli(prog_name="stream-pv")

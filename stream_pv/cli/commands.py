@@ -1,5 +1,7 @@
 """The commands and their options. Each imports its work only when run, so that help is quick."""
 
+import os
+import signal
 from typing import Any
 
 import click
@@ -38,7 +40,9 @@ class Commands(click.Group):
         except UserError as error:
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
-            ctx.exit(130)
+            ctx.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            os._exit(128 + signal.SIGPIPE)  # at once: flushing on the way out would fail again
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

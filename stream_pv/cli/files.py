@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import click
-import msgspec
 
 from stream_pv.cli import settings as make
 from stream_pv.engine.engine import Engine
@@ -53,16 +52,12 @@ def report(given: make.Given) -> None:
 
     schema, scoring, path = make.schema(given), make.scoring(given), given["file"]
     output = given["output"] or (None if given["json"] else "report.html")
+    title = "Standard input" if path == "-" else Path(path).name
     _check_paths([path, given["calibration"]], output)
     with open_output(output) as stream, _progress_bar() as progress:
-        made = report_from_events(
-            read_events(path, schema, progress),
-            scoring.names,
-            msgspec.structs.asdict(make.policy(given)),
-            title="Standard input" if path == "-" else Path(path).name,
-            lower_is_positive=scoring.lower_is_positive,
-            held_out=make.held_out_events(given["calibration"], schema),
-        )
+        held_out = make.held_out_events(given["calibration"], schema)
+        events = read_events(path, schema, progress)
+        made = report_from_events(events, make.policy(given), scoring, title, held_out)
         stream.write(render_json(made) if given["json"] else render_html(made).encode())
     if output not in (None, "-"):
         click.echo(f"Wrote {output}", err=True)

@@ -1,0 +1,131 @@
+import json
+import pickle
+
+import msgspec
+import numpy as np
+import pytest
+
+from stream_pv.engine import versions
+from stream_pv.engine.held_out import HeldOut
+from stream_pv.engine.outcomes import outcome_table
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.errors import UserError
+from stream_pv.ledger.ledger import Ledger, sign
+from stream_pv.ledger.messages import (
+    Configured,
+    Founding,
+    Outcomes,
+    Progress,
+    Provenance,
+    Retargeted,
+    Seed,
+)
+from stream_pv.records.batches import Schema
+from stream_pv.records.decode import Decoder
+
+KEY = "k" * 16
+
+
+def blank(scoring=None):
+    return Ledger(scoring or Scoring(), KEY, lambda *_: None)
+
+
+def founded(scoring=None):
+    ledger = blank(scoring)
+    ledger.apply(Founding("uid", ledger.engine.scoring, 1, sign(KEY, b"uid")))
+    ledger.apply(Configured(Policy(target_fpr=0.05)))
+    return ledger
+
+
+def step(ledger, ids, joined=False, provenance=None, version=None):
+    """The messages that a worker writes for these events."""
+    rng = np.random.default_rng(ids[0])
+    records = [
+        {"id": i, "score": rng.normal(), "label": i % 4 == 0, "model_version": version} for i in ids
+    ]
+    events, _ = Decoder(Schema()).events([json.dumps(r).encode() for r in records], str)
+    decided = ledger.engine.decide(events, "events/0", 0)
+    table = outcome_table(events.keys, decided.receipts, events.labels, events.weights)
+    return Progress(decided.tallies, 0.0, {}), Outcomes(
+        "me", joined, table.tobytes(), None, provenance
+    )
+
+
+def feed(ledger, *args, **kwargs):
+    for message in step(ledger, *args, **kwargs):
+        ledger.apply(message)
+
+
+def test_a_replica_from_a_snapshot_ends_like_one_that_read_everything():
+    original, restored = founded(), blank()
+    for first in range(0, 30_000, 500):
+        if first == 15_000:
+            restored.load(original.dump())
+        for message in step(original, range(first, first + 500)):
+            original.apply(message)
+            restored.apply(message)
+    assert restored.dump() == original.dump()
+
+
+@pytest.mark.parametrize(
+    ("history", "target"),
+    [
+        ([0.02], 0.02),
+        ([0.02, 0.05], 0.05),
+        (["set", 0.05], 0.3),
+        ([0.02, "set", 0.05, 0.02], 0.3),
+        (["set", 0.02], 0.02),
+    ],
+)
+def test_only_new_settings_override_an_operators_target(history, target):
+    ledger = founded()
+    feed(ledger, range(400))
+    for entry in history:
+        ledger.apply(
+            Retargeted(0.3, None) if entry == "set" else Configured(Policy(target_fpr=entry))
+        )
+    status = ledger.engine.status().versions[None].calibration
+    assert (status.target_fpr, status.overall.negatives.size) == (target, 300)
+
+
+def test_the_first_initial_seed_wins_and_each_part_counts_once():
+    ledger = founded()
+    piece = HeldOut(None, [[1.0]] * 10, [0] * 10, [None] * 10)
+    for digest, part in [("a", 0), ("b", 0), ("a", 0), ("a", 1), ("a", 1)]:
+        ledger.apply(Seed(digest, part, True, piece))
+    assert ledger.engine.status().versions[None].calibration.overall.negatives.size == 20
+
+
+def test_a_replay_is_dropped_but_a_recreated_topic_is_not():
+    ledger = founded()
+    for offsets, times, total in [
+        (range(100), (1, 5), 100),
+        (range(50, 150), (3, 8), 150),
+        (range(10), (9, 9), 160),
+    ]:
+        provenance = Provenance("events/0", np.array(offsets, "<i8").tobytes(), *times)
+        feed(ledger, offsets, joined=True, provenance=provenance)
+        assert ledger.engine.confusion.total() == total
+
+
+def test_a_flood_of_version_names_spares_the_one_in_service():
+    ledger = founded()
+    feed(ledger, range(500), version="real")
+    for junk in range(1000, 1100):
+        feed(ledger, [junk], version=str(junk))
+    kept = ledger.engine.status().versions
+    assert len(kept) == versions.MAX_VERSIONS
+    assert kept["real"].calibration.overall.state == "ready"
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("unauthenticated bytes were unpickled",)
+
+
+def test_a_forged_model_is_never_unpickled():
+    scoring = Scoring(score_fields=(), model="logistic")
+    snapshot = msgspec.msgpack.decode(founded(scoring).dump())
+    snapshot["model"] = pickle.dumps(Trap())
+    with pytest.raises(UserError, match="not signed"):
+        blank(scoring).load(msgspec.msgpack.encode(snapshot))
