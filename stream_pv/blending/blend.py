@@ -75,7 +75,7 @@ class Blend:
         """Aim at new targets, keeping the scores."""
         for calibrator in (self._final, *self._models):
             calibrator.retarget(target_fpr, target_fnr)
-        self._selector.replan()
+        self._selector.start_afresh()
 
     def decide(
         self,
@@ -222,7 +222,7 @@ class Blend:
             own, names = matrix[rows, model], _some(segments, rows)
             calibrator.fit(own, np.asarray(labels)[rows], names)
             evidence[rows, model] = _evidence_at_rest(calibrator, own, names)
-        self._selector.replan()
+        self._selector.start_afresh()
         combined, _ = self._selector.combine(evidence, np.arange(len(matrix), dtype=np.uint64))
         self._final.fit(combined, labels, segments)
 

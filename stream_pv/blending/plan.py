@@ -16,53 +16,86 @@ from stream_pv.evaluation.curves import Floats
 FEWEST_LABELS = 10
 """A model is not compared with others until it has this many labels of each class."""
 
+_RUNGS_PER_DOUBLING = 8
+_RUNGS_BELOW = 8 * _RUNGS_PER_DOUBLING
+
+Sample = tuple[Floats, NDArray[np.bool_], Floats]
+"""Scores, which of them are positive, and weights."""
+
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """What one model's labelled scores promise."""
+    """One model's ROC curve at a ladder of FPRs around the target."""
 
-    alone: Vertex
-    """Its own operating point at the target."""
-    vertices: tuple[Vertex, ...] = ()
-    noise: float = 0.0
-    """The standard error of its TPR at the target."""
-
-    @classmethod
-    def of(
-        cls, model: int, target: float, scores: Floats, positive: NDArray[np.bool_], weights: Floats
-    ) -> "Profile":
-        counted = weights > 0
-        negatives, positives = np.bincount(positive[counted], minlength=2).tolist()
-        if min(negatives, positives) < FEWEST_LABELS:
-            return cls(Vertex(target, 0.0, model))
-        curve = Curve.of(scores, positive, weights)
-        threshold, matrix = curve.at_fpr(target)
-        tpr = matrix.true_positives / curve.positives
-        # A threshold that k of n negatives pass is passed by (k + 1) / (n + 1) of new ones.
-        vertices = tuple(
-            Vertex((v.fpr * negatives + 1) / (negatives + 1), v.tpr, model, v.threshold)
-            for v in Hull.of([curve]).vertices[1:-1]
-        )
-        noise = math.sqrt(abs(tpr * (1 - tpr)) / positives)
-        return cls(Vertex(target, tpr, model, threshold), vertices, noise)
+    tpr: list[float]
+    thresholds: list[float]
+    positives: int
 
 
 class Plan:
     """The mix to use at one target, for each set of models that an event may have scores from."""
 
-    def __init__(self, target: float, profiles: Sequence[Profile]) -> None:
+    def __init__(self, target: float, profiles: Sequence[Profile | None]) -> None:
         self.target, self.profiles = target, profiles
+        rungs = np.arange(-_RUNGS_BELOW, math.ceil(-_RUNGS_PER_DOUBLING * math.log2(target)))
+        self._ladder: Floats = target * 2.0 ** (rungs / _RUNGS_PER_DOUBLING)
         self._mixes: dict[tuple[int, ...], Mix] = {}
 
+    def revised(self, samples: Sequence[Sample], memory: float) -> "Plan":
+        """The plan for new windows, with the share `memory` of each TPR carried over.
+
+        One window is a noisy guide on a real stream, and chasing its winner costs TPR.
+        """
+        profiles = zip(samples, self.profiles, strict=True)
+        return Plan(self.target, [self._profile(*new, old, memory) for new, old in profiles])
+
+    def _profile(
+        self,
+        scores: Floats,
+        positive: NDArray[np.bool_],
+        weights: Floats,
+        old: Profile | None,
+        memory: float,
+    ) -> Profile | None:
+        negatives, positives = np.bincount(positive[weights > 0], minlength=2).tolist()
+        if min(negatives, positives) < FEWEST_LABELS:
+            return None
+        curve = Curve.of(scores, positive, weights)
+        # A threshold that k of n negatives pass is passed by (k + 1) / (n + 1) of new ones.
+        in_sample = (self._ladder * (negatives + 1) - 1) / negatives
+        tpr = np.interp(in_sample, curve.fpr, curve.tpr, left=0)
+        if old is not None:
+            tpr += memory * (np.array(old.tpr) - tpr)
+        reached = np.maximum(1, np.searchsorted(curve.fpr, in_sample))
+        return Profile(tpr.tolist(), curve.thresholds[reached].tolist(), positives)
+
     def mix(self, models: tuple[int, ...]) -> Mix:
-        """The hull edge around the target, or the best model if the edge gains only noise."""
         if models not in self._mixes:
-            profiles = [self.profiles[model] for model in models]
-            best = max(profiles, key=lambda profile: profile.alone.tpr)
-            edge = Hull.around([v for p in profiles for v in p.vertices]).at_fpr(self.target)
-            pays = best.vertices and edge.tpr > best.alone.tpr + best.noise
-            self._mixes[models] = edge if pays else Mix(best.alone, best.alone, 0.0)
+            self._mixes[models] = self._choose(models)
         return self._mixes[models]
+
+    def _choose(self, models: tuple[int, ...]) -> Mix:
+        """The hull edge around the target, or the best model if the edge gains only noise."""
+        known = {model: profile for model in models if (profile := self.profiles[model])}
+        if not known:
+            first = Vertex(self.target, 0.0, models[0])
+            return Mix(first, first, 0.0)
+        points = {
+            model: [
+                Vertex(fpr, tpr, model, threshold)
+                for fpr, tpr, threshold in zip(
+                    self._ladder.tolist(), p.tpr, p.thresholds, strict=True
+                )
+            ]
+            for model, p in known.items()
+        }
+        best = max(known, key=lambda model: points[model][_RUNGS_BELOW].tpr)
+        alone = points[best][_RUNGS_BELOW]
+        edge = Hull.around([point for own in points.values() for point in own]).at_fpr(self.target)
+        # One standard error of the TPR, and never less than one positive.
+        positives = known[best].positives
+        noise = math.sqrt(alone.tpr * (1 - alone.tpr) * positives + 1) / positives
+        return edge if edge.tpr > alone.tpr + noise else Mix(alone, alone, 0.0)
 
     def follow(self, p_values: Floats, draws: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """Each event's blended p-value and the model it came from. NaN marks a missing model."""

@@ -11,7 +11,9 @@ from stream_pv.calibration.chance import Keys, Purpose, uniform
 from stream_pv.evaluation import Mix, Vertex
 from stream_pv.evaluation.curves import Floats
 
-SelectorState = tuple[int, dict[int, tuple[float, Sequence[Profile]]]]
+SelectorState = tuple[int, int, dict[int, tuple[float, Sequence[Profile | None]]]]
+
+_MEMORY = 0.8
 
 
 class Selector:
@@ -19,28 +21,28 @@ class Selector:
 
     def __init__(self, calibrators: Sequence[Calibrator]) -> None:
         self._calibrators = calibrators
-        self.replan()
+        self.start_afresh()
 
-    def replan(self) -> None:
-        first = self._calibrators[0]
-        samples = [calibrator.labelled_scores() for calibrator in self._calibrators]
-        self._plans = {}
-        for label, target in enumerate((first.target_fpr, first.target_fnr)):
-            if target is not None:
-                profiles = [
-                    Profile.of(
-                        model, target, -scores if label else scores, labels != label, weights
-                    )
-                    for model, (scores, labels, weights) in enumerate(samples)
-                ]
-                self._plans[label] = Plan(target, profiles)
-        # Waiting for a fixed share of the windows keeps the cost per label constant.
-        self._labels_until_replan = max(20, *(len(scores) // 4 for scores, _, _ in samples))
+    def start_afresh(self) -> None:
+        """Plan from the calibrators' targets and windows alone."""
+        first, unknown = self._calibrators[0], [None] * len(self._calibrators)
+        targets = enumerate((first.target_fpr, first.target_fnr))
+        self._plans = {label: Plan(target, unknown) for label, target in targets if target}
+        self._revise(memory=0.0)
 
     def count_labels(self, count: int) -> None:
-        self._labels_until_replan -= count
-        if self._labels_until_replan <= 0:
-            self.replan()
+        self._labels += count
+        if self._labels >= self._interval:
+            self._revise(memory=_MEMORY ** (self._labels / self._interval))
+
+    def _revise(self, memory: float) -> None:
+        windows = [calibrator.labelled_scores() for calibrator in self._calibrators]
+        for label, plan in self._plans.items():
+            sign = -1 if label else 1
+            samples = [(sign * scores, y != label, weights) for scores, y, weights in windows]
+            self._plans[label] = plan.revised(samples, memory)
+        # Waiting for a fixed share of the windows keeps the cost per label constant.
+        self._labels, self._interval = 0, max(20, *(len(scores) // 4 for scores, _, _ in windows))
 
     def combine(self, evidence: Floats, keys: Keys) -> tuple[Floats, NDArray[np.intp]]:
         """One score for each event, higher for positives, and the model it came from.
@@ -76,10 +78,10 @@ class Selector:
 
     def state(self) -> SelectorState:
         plans = {label: (plan.target, plan.profiles) for label, plan in self._plans.items()}
-        return self._labels_until_replan, plans
+        return self._labels, self._interval, plans
 
     def restore(self, state: SelectorState) -> None:
-        self._labels_until_replan, plans = state
+        self._labels, self._interval, plans = state
         self._plans = {label: Plan(*plan) for label, plan in plans.items()}
 
 
