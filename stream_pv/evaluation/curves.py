@@ -71,14 +71,31 @@ class Curve:
         """The chance that a positive outscores a negative, with a tie counting half."""
         if not self.has_both_classes:
             return None
-        return float(np.trapezoid(self.tpr, self.fpr))
+        catches = self.catches()
+        after, before = self.only(catches), self.false_positives[catches[1:-1] - 1]
+        outscored = 1 - (before + after.false_positives[1:-1]) / (2 * self.negatives)
+        return float(np.sum(np.diff(after.tpr[:-1]) * outscored))
 
     @property
     def average_precision(self) -> float | None:
         """The mean precision at which positives are caught. Trapezoids would flatter it."""
         if not self.has_both_classes:
             return None
-        return float(np.sum(np.diff(self.tpr) * self.precision[1:]))
+        steps = self.only(self.catches())
+        return float(np.sum(np.diff(steps.tpr) * steps.precision[1:]))
+
+    def catches(self) -> NDArray[np.intp]:
+        """The first point, each one that catches another positive, and then the last point.
+
+        Areas and hulls need no others, which saves most of the memory when positives are rare.
+        """
+        caught = self.true_positives
+        return np.flatnonzero(np.r_[True, caught[1:] > caught[:-1], True]).clip(max=len(self) - 1)
+
+    def only(self, points: NDArray[np.intp]) -> "Curve":
+        """The curve through some of the points, which must include the last."""
+        columns = self.thresholds, self.false_positives, self.true_positives
+        return Curve(*(column[points] for column in columns))
 
     def confusion(self, index: int) -> Confusion:
         """The matrix at `thresholds[index]`."""

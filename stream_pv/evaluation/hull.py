@@ -64,9 +64,10 @@ class Hull:
         candidates = []
         for model, curve in enumerate(curves):
             if curve.has_both_classes:
-                fpr, tpr = curve.fpr, curve.tpr
+                steps = curve.only(np.unique(curve.catches()))
+                fpr, tpr = steps.fpr, steps.tpr
                 on_own_hull = _upper_hull(fpr, tpr)
-                columns = (c[on_own_hull].tolist() for c in (fpr, tpr, curve.thresholds))
+                columns = (c[on_own_hull].tolist() for c in (fpr, tpr, steps.thresholds))
                 candidates += [Vertex(x, y, model, t) for x, y, t in zip(*columns, strict=True)]
         return cls.around(candidates)
 

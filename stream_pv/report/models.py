@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_pv.evaluation import Confusion, Curve
 from stream_pv.evaluation.curves import Floats
@@ -92,13 +91,9 @@ def _points(curve: Curve, sign: float) -> Points:
         steps = np.r_[np.linspace(0, 1, MAX_POINTS // 3), np.geomspace(1e-6, 1, MAX_POINTS // 7)]
         axes = curve.false_positives, curve.true_positives
         chosen = np.unique([np.searchsorted(axis, steps * axis[-1]) for axis in axes])
-        curve = _at(curve, np.union1d(chosen, [len(curve) - 1]))
+        curve = curve.only(np.union1d(chosen, [len(curve) - 1]))
     columns = sign * curve.thresholds, curve.fpr, curve.tpr, curve.precision
     return Points(*(column.tolist() for column in columns))
-
-
-def _at(curve: Curve, rows: NDArray[np.intp]) -> Curve:
-    return Curve(curve.thresholds[rows], curve.false_positives[rows], curve.true_positives[rows])
 
 
 def _distribution(curve: Curve, sign: float) -> Distribution:
@@ -108,7 +103,7 @@ def _distribution(curve: Curve, sign: float) -> Distribution:
         along = np.linspace(0, 1, _BINS + 1)
         edges: Floats = scores[outliers] * (1 - along) + scores[-1 - outliers] * along
         at_or_above = len(scores) - np.searchsorted(scores[::-1], edges[1:-1])
-        curve = _at(curve, np.r_[0, at_or_above, len(scores)])
+        curve = curve.only(np.r_[0, at_or_above, len(scores)])
         scores = edges[:-1] / 2 + edges[1:] / 2
     return Distribution(
         *(c.tolist() for c in (sign * scores, np.diff(curve.fpr), np.diff(curve.tpr)))
