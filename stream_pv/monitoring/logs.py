@@ -9,19 +9,23 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import inf
 
 BURST = 5
 PERIOD_SECONDS = 60
-"""One logging call gets `BURST` lines in each period."""
+"""Each kind of message gets `BURST` lines in a period."""
 MAX_LENGTH = 2000
 
 
 def configure_logging(format: str, level: str) -> None:
     """Send every logger's records to stderr. `format` is "text" or "json"."""
     threshold = logging.getLevelNamesMapping()[level.upper()]
-    handler = _RepeatLimiter(_as_json if format == "json" else _as_text)
+    debugging = threshold == logging.DEBUG
+    handler = _RepeatLimiter(
+        _as_json if format == "json" else _as_text, inf if debugging else BURST
+    )
     # Libraries never log at DEBUG: there kafka-python prints requests, credentials included.
-    libraries = logging.INFO if threshold == logging.DEBUG else max(threshold, logging.WARNING)
+    libraries = logging.INFO if debugging else max(threshold, logging.WARNING)
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
     logging.getLogger("stream_pv").setLevel(threshold)
     logging.captureWarnings(True)
@@ -83,19 +87,28 @@ def _as_json(entry: _Entry, suppressed: int) -> str:
     return json.dumps({name: value for name, value in fields.items() if value})
 
 
+def _kind(record: logging.LogRecord) -> tuple[str, int]:
+    """Never from the text, so that no input can add kinds.
+
+    A whole library is one kind, because a client reports one lost broker from a dozen places.
+    """
+    package = record.name.partition(".")[0]
+    return (record.pathname, record.lineno) if package == "stream_pv" else (package, 0)
+
+
 @dataclass(slots=True)
 class _Period:
     start: float
-    count: int = 0
+    written: int = 0
+    held: int = 0
     latest: _Entry | None = None
     """The last record held back."""
 
 
 class _RepeatLimiter(logging.Handler):
-    def __init__(self, render: Callable[[_Entry, int], str]) -> None:
+    def __init__(self, render: Callable[[_Entry, int], str], burst: float) -> None:
         super().__init__()
-        self._render = render
-        # By call site, so that no input can make it grow.
+        self._render, self._burst = render, burst
         self._periods: dict[tuple[str, int], _Period] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -116,13 +129,13 @@ class _RepeatLimiter(logging.Handler):
         while self._periods and abs(record.created - self._oldest().start) >= PERIOD_SECONDS:
             self._end_oldest()
         entry = _Entry.of(record)
-        if record.levelno > logging.DEBUG:
-            period = self._periods.setdefault((record.pathname, record.lineno), _Period(entry.time))
-            period.count += 1
-            if period.count > BURST:
-                period.latest = entry
-                return
-        self._write(entry, 0)
+        period = self._periods.setdefault(_kind(record), _Period(entry.time))
+        if period.written < self._burst:
+            period.written += 1
+            self._write(entry, 0)
+        else:
+            period.held += 1
+            period.latest = entry
 
     def _oldest(self) -> _Period:
         return next(iter(self._periods.values()))
@@ -130,7 +143,7 @@ class _RepeatLimiter(logging.Handler):
     def _end_oldest(self) -> None:
         period = self._periods.pop(next(iter(self._periods)))
         if period.latest is not None:
-            self._write(period.latest, period.count - BURST - 1)
+            self._write(period.latest, period.held - 1)
 
     def _write(self, entry: _Entry, suppressed: int) -> None:
         # Looked up each time, because a live terminal view swaps sys.stderr.

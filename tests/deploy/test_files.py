@@ -1,4 +1,4 @@
-"""What validators of single files cannot know: that the files agree with each other and the code."""
+"""What no validator knows: that the files agree with each other and with the code."""
 
 import re
 import tomllib

@@ -60,6 +60,12 @@ def test_repeats_are_held_back_and_counted_by_exit():
     assert entries[-1]["suppressed"] == 1000 - BURST - 1
 
 
+@pytest.mark.parametrize(("level", "lines"), [("info", BURST + 1), ("debug", 20)])
+def test_a_client_cannot_flood_the_log_from_many_places(level, lines):
+    script = "\n".join(f"logging.getLogger('kafka.part{n}').error('Lost.')" for n in range(20))
+    assert len(logged(script, level=level)) == lines
+
+
 def test_each_minute_starts_afresh():
     script = """
 for second in range(180):
