@@ -27,6 +27,14 @@ def kafka(kafka_jars, tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def secured_kafka(kafka_jars, tmp_path_factory):
+    from devtools.secured import SecuredCluster
+
+    with SecuredCluster(tmp_path_factory.mktemp("secured")) as cluster:
+        yield cluster
+
+
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])
 def client_name(request):
     return request.param

@@ -1,9 +1,15 @@
 import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
-from kafka.errors import LogTruncationError, OffsetOutOfRangeError, TopicAuthorizationFailedError
+from kafka.errors import (
+    KafkaError,
+    LogTruncationError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+)
 
 from stream_pv.kafka.clients.base import Interrupted, Partition, Records
 from stream_pv.kafka.clients.faults import CALL_TIMEOUT, CLOSE_TIMEOUT, Attempt, close_quickly
@@ -69,6 +75,9 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
         _Consumer.__init__(self, consumer)
         GroupMember.__init__(self, group, topics, from_end)
         consumer.subscribe(list(topics), listener=self)
+        with suppress(KafkaError):  # A leader that knows no partitions yet would assign none.
+            update = consumer._cluster.request_update()
+            consumer._net.run(consumer._manager.wait_for, update, JOIN_WAIT_MS)
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         """Runs on the library's thread, but only while this one waits inside `_fetch`."""
@@ -79,6 +88,9 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
         self._reassigned((), None)
+        # A join begun over new metadata is otherwise forgotten if it outlasts one poll,
+        # which leaves the member with no partitions for good.
+        self._consumer._coordinator.request_rejoin()
 
     def _fetch(self, max_records: int, timeout: float) -> list[Records]:
         before = self.assignment()

@@ -1,5 +1,6 @@
 """Opening kafka-python's connections, and translating its errors."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,9 @@ def fault(attempt: Attempt, error: Exception, topic: str | None = None) -> Excep
     topics = {topic} if topic else set()
     if isinstance(error, TopicAuthorizationFailedError) and error.args:
         topics = error.args[0] if isinstance(error.args[0], set) else topics
-    return attempt.fault(getattr(error, "errno", None), str(error), topics)
+    # An error that the library did not expect keeps its code only in the text.
+    code = re.search(r"\[Error (\d+)\]", str(error))
+    return attempt.fault(int(code[1]) if code else None, str(error), topics)
 
 
 @contextmanager
