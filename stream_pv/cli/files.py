@@ -39,7 +39,7 @@ def replay(given: make.Given) -> None:
         writer = stack.enter_context(DecisionWriter(output))
         # Decisions scrolling past on the terminal would tear the bar.
         progress = stack.enter_context(_progress_bar(output is not None or not sys.stdout.isatty()))
-        optional = [schema.label_field] if given["labels"] else []
+        optional = [schema.label_field, schema.weight_field] if given["labels"] else []
         for batch in labels.schedule(read_events(given["file"], schema, progress, optional)):
             writer.write(backtest.play(batch))
         backtest.finish(labels.remaining())

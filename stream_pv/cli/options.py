@@ -108,6 +108,8 @@ FIELDS = [
     option("--id-field", "Field with the event's id.", default="id"),
     option("--time-field", "Field with the event's or label's time."),
     option("--segment-field", "Hold the target within each value of this field."),
+    option("--weight-field", "Field with the label's weight; '' for none.", default="weight"),
+    option("--action-field", "Field with what really happened; '' for none.", default="action"),
     option("--positive-label", "The label that means positive, such as fraud."),
     option("--negative-label", "The label that means negative."),
     option("--lower-is-positive", "A low score means positive.", is_flag=True),

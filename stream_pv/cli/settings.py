@@ -64,10 +64,9 @@ def schema(given: Given) -> Schema:
 
 
 def held_out_events(path: str | None, of_events: Schema) -> Iterable[Events]:
-    # Held-out scores need no id or time, and with no segment they still serve the whole stream.
-    optional = list(
-        filter(None, [of_events.id_field, of_events.time_field, of_events.segment_field])
-    )
+    # Held-out rows need only a score and a label. With no segment they serve the whole stream.
+    named = (of_events.id_field, of_events.time_field, of_events.segment_field)
+    optional = [*filter(None, named), of_events.action_field, of_events.weight_field]
     return () if path is None else read_events(path, of_events, optional=optional)
 
 

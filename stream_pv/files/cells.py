@@ -11,7 +11,7 @@ import msgspec
 
 from stream_pv.files.header import Wanted
 from stream_pv.files.numbers import NumberFormat
-from stream_pv.records.assemble import FEATURES, WEIGHT, RawBatch
+from stream_pv.records.assemble import FEATURES, RawBatch
 from stream_pv.records.columns import Column
 from stream_pv.records.refusals import BadValue, Refusals, shown
 from stream_pv.records.values import as_number
@@ -29,7 +29,7 @@ class Cells:
         self._schema = schema = wanted.schema
         self._positions = wanted.locate(header, file)
         self._features = wanted.features_in(header, self._positions)
-        numeric = (*schema.score_fields, schema.label_field, schema.time_field, WEIGHT)
+        numeric = (*schema.score_fields, schema.label_field, schema.time_field, schema.weight_field)
         self._numeric = {i for field, i in self._positions.items() if field in numeric}
         self._numeric.update(self._features.values())
         self._format = NumberFormat(delimiter)

@@ -35,8 +35,10 @@ def read_events(
         (schema.label_field, _DEFAULTS.label_field, "--label-field"),
         (schema.time_field, None, "--time-field"),
         (schema.segment_field, None, "--segment-field"),
+        (schema.action_field, _DEFAULTS.action_field, "--action-field"),
+        (schema.weight_field, _DEFAULTS.weight_field, "--weight-field"),
     ):
-        if field is not None and field != default and field not in optional:
+        if field and field != default and field not in optional:
             required[field] = option
     wanted = Wanted(schema, assembler.event_fields, required)
     first_row = 1

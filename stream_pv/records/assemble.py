@@ -15,7 +15,7 @@ from stream_pv.records.columns import Column
 from stream_pv.records.labels import LabelRule
 from stream_pv.records.refusals import Refusal, Refusals, shown
 
-WEIGHT, ACTION, VERSION, FEATURES = "weight", "action", "model_version", "features"
+VERSION, FEATURES = "model_version", "features"
 
 _CACHED_NAMES = 16_384
 
@@ -55,10 +55,11 @@ class Assembler:
         self._schema = schema
         self._read_label = LabelRule(schema.positive_label, schema.negative_label, one_source)
         self._segments, self._versions = _Names("segment"), _Names("model version")
-        # A fixed name gives way to an option: with --score-field weight, there are no weights.
+        # A default name gives way: with --score-field weight, there are no weights.
         taken = {*schema.score_fields, schema.id_field, schema.label_field, schema.time_field}
         self._weight, self._action = (
-            None if name in (*taken, schema.segment_field) else name for name in (WEIGHT, ACTION)
+            None if name in ("", *taken, schema.segment_field) else name
+            for name in (schema.weight_field, schema.action_field)
         )
         self.label_fields = _present(
             schema.id_field, schema.label_field, schema.time_field, self._weight

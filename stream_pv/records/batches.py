@@ -23,6 +23,9 @@ class Schema:
     segment_field: str | None = None
     positive_label: str | None = None
     negative_label: str | None = None
+    weight_field: str = "weight"
+    action_field: str = "action"
+    """Either may be empty, for records that use the usual name for something else."""
 
 
 @dataclass(slots=True)

@@ -140,7 +140,7 @@ def read_action(value: object) -> int:
         return _ACTIONS[word]
     raise BadValue(
         f"the action is {shown(value)}; it must be reject, accept or review"
-        " (rename the field if it means something else)"
+        " (if the field means something else, pass --action-field '')"
     )
 
 

@@ -36,6 +36,7 @@ class InlineLabels:
             labelled = int(needed.sum())
             needed[needed] = list(map(recent.add, events.keys[needed].tolist()))
             self.notes["repeated event"] += labelled - int(needed.sum())
+            self.notes["weighted"] += int((events.weights[needed] != 1).sum())
             rows = first + np.flatnonzero(needed)
             lessons = _lessons(
                 rows + self._delay, rows, events.labels[needed], events.weights[needed]
@@ -153,6 +154,7 @@ class JoinedLabels:
         self.notes["unmatched"] += len(step.unmatched.table)
         self.notes.update({f"repeated {kind}": count for kind, count in step.repeats.items()})
         matched, expired = step.matches.events.table, step.expired.table
+        self.notes["weighted"] += int((matched["weight"] != 1).sum())
         when = after[step.matches.causes] + self._delay
         lessons = _lessons(when, matched["receipt"], matched["label"], matched["weight"])
         if self._unlabelled_are_negative:

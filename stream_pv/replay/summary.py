@@ -13,6 +13,7 @@ _CLASSES = (
     ("false-negative rate", "positives", "accept"),
 )
 _NOTES = {
+    "weighted": "labels were weighted: if that was not meant, pass --weight-field ''",
     "pending": "events were still waiting for a label at the end",
     "expired": "events got no label within the timeout",
     "unmatched": "labels met no event within the timeout",

@@ -119,6 +119,14 @@ def test_a_reversed_score_is_pointed_out_and_the_flag_mends_it(events):
     assert max(d["score"] for d in made[200:] if d["decision"] == "reject") < -1
 
 
+def test_weight_and_action_can_mean_something_else(tmp_path):
+    (tmp_path / "shop.csv").write_text("score,label,weight,action\n1,0,80,login\n")
+    assert "--action-field ''" in invoke("replay", "shop.csv").stderr
+    assert "--weight-field ''" in invoke("replay", "shop.csv", "--action-field=").stderr
+    plain = invoke("replay", "shop.csv", "--action-field=", "--weight-field=")
+    assert (len(decisions(plain)), "weight" in plain.stderr) == (1, False)
+
+
 def test_calibration_skips_the_warm_up(events):
     path = events()
     assert decisions(invoke("replay", path, "--calibration", path))[0]["state"] == "ready"
