@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from stream_pv.engine.engine import Engine
-from stream_pv.engine.outcomes import outcome_table
 from stream_pv.engine.policy import Policy, Scoring
 from stream_pv.engine.status import Activity
 from stream_pv.kafka.application import reachable
@@ -36,11 +35,7 @@ def direct(policy: Policy) -> Iterator[tuple[Live, Send]]:
         events, _ = decoder.events(values, str)
         step = Activity()
         with vitals.ledger_lock:
-            decided = engine.decide(events, None, engine.position)
-            for tally in decided.tallies:
-                engine.observe(tally)
-            outcomes = outcome_table(events.keys, decided.receipts, events.labels, events.weights)
-            engine.learn(outcomes)
+            decided, outcomes = engine.decide_and_learn(events)
             live.on_outcomes(vitals.name, outcomes, 0)
         decided.count_into(step)
         vitals.add(step)

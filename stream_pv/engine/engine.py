@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,11 @@ from numpy.typing import NDArray
 from stream_pv.calibration import STATES, VERDICTS
 from stream_pv.engine.held_out import HeldOut
 from stream_pv.engine.model import OnlineModel
-from stream_pv.engine.outcomes import count_outcomes
+from stream_pv.engine.outcomes import count_outcomes, inline_outcomes
 from stream_pv.engine.policy import Policy, Scoring
 from stream_pv.engine.status import Activity, EngineStatus, VersionStatus
 from stream_pv.engine.versions import Decider, Versions, version_key
-from stream_pv.records.batches import Events, Features
+from stream_pv.records.batches import UNKNOWN, Events, Features
 from stream_pv.records.encode import DecisionColumns
 
 _VERDICT_NAMES = np.array(VERDICTS, object)
@@ -31,16 +32,17 @@ class Tally(NamedTuple):
 
 @dataclass(slots=True)
 class Decided:
-    columns: DecisionColumns
+    made: dict[str, NDArray[Any]]
+    """The columns of the deciders' `Decisions`, in the order of the events."""
     scores: NDArray[np.float64]
+    """Of the model that decided, in the user's sign."""
     receipts: NDArray[np.void]
     tallies: list[Tally]
 
     def count_into(self, activity: Activity) -> None:
-        made = self.receipts["of"]
-        counts = np.bincount(made["verdict"], minlength=len(VERDICTS)).tolist()
+        counts = np.bincount(self.made["verdicts"], minlength=len(VERDICTS)).tolist()
         activity.decisions.update(dict(zip(VERDICTS, counts, strict=True)))
-        activity.audits += int(made["audit"].sum())
+        activity.audits += int(self.made["audits"].sum())
 
 
 class Engine:
@@ -61,7 +63,7 @@ class Engine:
     def blends(self) -> bool:
         return len(self.scoring.names) > 1
 
-    def decide(self, events: Events, source: Hashable, log_position: int) -> Decided:
+    def decide(self, events: Events, source: Hashable = None) -> Decided:
         scores = events.scores
         if self.model is not None:
             scores = self.model.score_many(events.features or [])[:, None]
@@ -86,9 +88,23 @@ class Engine:
         for tally, rows in zip(tallies, places, strict=True):
             receipts["version"][rows] = version_key(tally.version)
         used = scores[np.arange(len(events)), made["models"]] if self.blends else scores[:, 0]
-        columns = self.columns(
+        return Decided(made, used, receipts, tallies)
+
+    def decide_and_learn(self, events: Events) -> tuple[Decided, NDArray[np.void]]:
+        """For an engine with no replicas. Also returns the outcomes of the labelled events."""
+        decided = self.decide(events)
+        for tally in decided.tallies:
+            self.observe(tally)
+        known = events.labels != UNKNOWN
+        outcomes = inline_outcomes(events, decided.receipts)
+        self.learn(outcomes, list(compress(events.features or (), known)))
+        return decided, outcomes
+
+    def columns_of(self, events: Events, decided: Decided, log_position: int) -> DecisionColumns:
+        made = decided.made
+        return self.columns(
             events,
-            score=used.tolist(),
+            score=decided.scores.tolist(),
             decision=_VERDICT_NAMES[made["verdicts"]].tolist(),
             state=_STATE_NAMES[made["states"]].tolist(),
             position=[log_position] * len(events),
@@ -96,7 +112,6 @@ class Engine:
             model=made["models"].tolist() if self.blends else None,
             **{name: made[name].tolist() for name in ("p0", "p1", "level0", "level1", "n0", "n1")},
         )
-        return Decided(columns, used, receipts, tallies)
 
     def oriented(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """Users' score columns in the shape and direction that a decider takes."""

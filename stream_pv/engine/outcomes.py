@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stream_pv.calibration import VERDICTS
-from stream_pv.records.batches import UNKNOWN
+from stream_pv.records.batches import UNKNOWN, Events
 
 REMEMBERED_IDS = 50_000
 
@@ -38,6 +38,12 @@ def outcome_table(
     table["label"], table["weight"] = labels, weights
     table["previous_label"], table["previous_weight"] = previous_labels, previous_weights
     return table
+
+
+def inline_outcomes(events: Events, receipts: NDArray[np.void]) -> NDArray[np.void]:
+    """The outcomes of the events that came with their label."""
+    at = np.flatnonzero(events.labels != UNKNOWN)
+    return outcome_table(events.keys[at], receipts.take(at), events.labels[at], events.weights[at])
 
 
 def count_outcomes(outcomes: NDArray[np.void], label: str = "label") -> Counter[tuple[int, str]]:

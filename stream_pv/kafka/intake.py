@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pv.engine.engine import Decided, Engine
-from stream_pv.engine.outcomes import outcome_table
+from stream_pv.engine.outcomes import inline_outcomes
 from stream_pv.join.clock import WITNESSES, believed_times, plausible
 from stream_pv.join.rows import Rows, event_rows, label_rows
 from stream_pv.kafka.dead_letters import MAX_ENVELOPE_BYTES, original, oversized_envelopes
@@ -40,11 +40,11 @@ class Intake:
         kept = _refuse(inbox, refusals, too_large, transaction)
         if not len(events):
             return
-        decided = engine.decide(events, source, log_position)
+        decided = engine.decide(events, source)
         transaction.writer.send_many(
             self._settings.decisions_topic,
             inbox.partition.number if self.same_partitions else None,
-            encode_each(decided.columns),
+            encode_each(engine.columns_of(events, decided, log_position)),
             _only(inbox.keys, kept),
             _only(inbox.headers, kept),
         )
@@ -86,8 +86,7 @@ class Intake:
         transaction: Transaction,
     ) -> None:
         at = np.flatnonzero(events.labels != UNKNOWN)
-        receipts = decided.receipts.take(at)
-        table = outcome_table(events.keys[at], receipts, events.labels[at], events.weights[at])
+        table = inline_outcomes(events, decided.receipts)
         features = _packed_features(events)
         outcomes = Rows(table, features and _only(features, at.tolist()))
         source = source_name(inbox.partition)

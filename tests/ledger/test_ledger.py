@@ -44,7 +44,7 @@ def step(ledger, ids, joined=False, provenance=None, version=None):
         {"id": i, "score": rng.normal(), "label": i % 4 == 0, "model_version": version} for i in ids
     ]
     events, _ = Decoder(Schema()).events([json.dumps(r).encode() for r in records], str)
-    decided = ledger.engine.decide(events, "events/0", 0)
+    decided = ledger.engine.decide(events, "events/0")
     table = outcome_table(events.keys, decided.receipts, events.labels, events.weights)
     return Progress(decided.tallies, 0.0, {}), Outcomes(
         "me", joined, table.tobytes(), None, provenance

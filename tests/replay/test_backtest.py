@@ -98,7 +98,9 @@ def test_the_daemons_batches_decide_as_single_events_do(cuts):
 
     engine, backtest = warmed(), Backtest(warmed())
     (whole,) = InlineLabels(0).schedule(batches(events))
-    in_batches = [encode_each(engine.decide(b, None, 0).columns) for b in batches(events, cuts)]
+    in_batches = [
+        encode_each(engine.columns_of(b, engine.decide(b), 0)) for b in batches(events, cuts)
+    ]
     assert [line for batch in in_batches for line in batch] == encode_each(backtest.play(whole))
 
 

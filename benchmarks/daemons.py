@@ -1,0 +1,181 @@
+"""Measures one worker process, the product's or a peer's, on the real broker."""
+
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import psutil
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+
+from devtools import topics
+from devtools.workers import Application, WorkerProcess, eventually
+
+PARTITIONS = 4
+LABEL_DELAY = 50_000
+
+Start = Callable[[Application], WorkerProcess]
+
+
+@dataclass(frozen=True)
+class Load:
+    events: int
+    labelled: float = 0.1
+    late: bool = False
+    segments: int = 0
+    padding: int = 0
+    second_score: bool = False
+    features: bool = False
+
+
+@dataclass(frozen=True)
+class Cost:
+    per_cpu_second: float
+    per_second: float
+    peak_megabytes: float
+
+
+def product(*flags: str, client: str = "confluent-kafka") -> Start:
+    key = {"STREAM_PV_MODEL_KEY": "not a secret: for benchmarks"}
+    return lambda app: app.start("--target-fpr=0.05", f"--client={client}", *flags, env=key)
+
+
+def peer(module: str, *arguments: str) -> Start:
+    def start(app: Application) -> WorkerProcess:
+        given = [text.format(state=app.directory / app.id) for text in arguments]
+        command = [sys.executable, "-m", f"benchmarks.peers.{module}", app.bootstrap, app.id]
+        app.workers.append(WorkerProcess(command + given, app.directory / f"{app.id}.log", {}))
+        return app.workers[-1]
+
+    return start
+
+
+def application(bootstrap: str, directory: Path, load: Load) -> Application:
+    flags = ["--label-timeout=1d"] * load.late
+    layout = {"partitions": PARTITIONS, "label_partitions": PARTITIONS * load.late}
+    app = Application(bootstrap, directory, *flags, **layout)
+    topics.create(bootstrap, app.topic("decisions"), partitions=PARTITIONS)
+    return app
+
+
+def _records(load: Load, first: int) -> Iterator[tuple[list[dict], list[dict]]]:
+    """Blocks of events, each with its own late labels. Every record is keyed by its id."""
+    rng = np.random.default_rng(first)
+    for start in range(first, first + load.events, LABEL_DELAY):
+        ids = range(start, min(start + LABEL_DELAY, first + load.events))
+        truth = rng.random(len(ids)) < 0.1
+        scores = (1 / (1 + np.exp(2 - rng.normal(2 * truth, size=(2, len(ids)))))).tolist()
+        events = [{"id": f"e{i:09d}", "score": s} for i, s in zip(ids, scores[0], strict=True)]
+        for event, second in zip(events, scores[1], strict=True):
+            if load.segments:
+                event["shop"] = f"shop{rng.integers(load.segments)}"
+            if load.padding:
+                event["details"] = "x" * load.padding
+            if load.second_score:
+                event["second"] = second
+            if load.features:
+                event["features"] = {"a": event.pop("score"), "b": second}
+        labels = []
+        for i in np.flatnonzero(rng.random(len(ids)) < load.labelled).tolist():
+            labels.append({"id": events[i]["id"]} if load.late else events[i])
+            labels[-1]["label"] = int(truth[i])
+        yield events, labels
+
+
+def fill(app: Application, load: Load, first: int = 0) -> int:
+    """Return how many events have a label. A late label follows its event by a block or so."""
+
+    def send(role: str, records: list[dict]) -> None:
+        values, keys = map(msgspec.json.encode, records), (record["id"] for record in records)
+        topics.produce(app.bootstrap, app.topic(role), values, keys=keys)
+
+    count = 0
+    for events, labels in _records(load, first):
+        send("events", events)
+        if load.late:
+            send("labels", labels)
+        count += len(labels)
+    return count
+
+
+def await_commits(app: Application, worker: WorkerProcess, late: bool) -> None:
+    """Return once the group has committed all its input, the product's join topic included."""
+    probe = Consumer({"bootstrap.servers": app.bootstrap, "group.id": app.id, "log_level": 0})
+
+    def done(topic: str, markers: int = 0) -> bool:
+        if not worker.alive:
+            raise RuntimeError(worker.log)
+        partitions = probe.committed([TopicPartition(topic, p) for p in range(PARTITIONS)], 60)
+        return all(p.offset + markers >= probe.get_watermark_offsets(p, 60)[1] for p in partitions)
+
+    for role in ("events", "labels")[: 1 + late]:
+        eventually(lambda role=role: done(app.topic(role)), 1800)
+    if late and f"{app.id}-join" in probe.list_topics(timeout=60).topics:
+        eventually(lambda: done(f"{app.id}-join", markers=1), 1800)
+    probe.close()
+
+
+def cpu_seconds(worker: WorkerProcess) -> float:
+    return sum(psutil.Process(worker.process.pid).cpu_times()[:2])
+
+
+def memory_megabytes(worker: WorkerProcess, field: str = "VmHWM") -> float:
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+
+def throughput(bootstrap: str, directory: Path, start: Start, load: Load) -> Cost:
+    """The whole process is counted, from its launch until a backlog is committed."""
+    with application(bootstrap, directory, load) as app:
+        labelled = fill(app, load)
+        began = time.monotonic()
+        worker = start(app)
+        await_commits(app, worker, load.late)
+        seconds, cpu = time.monotonic() - began, cpu_seconds(worker)
+        cost = Cost(load.events / cpu, load.events / seconds, memory_megabytes(worker))
+        if "/metrics" in worker.log:
+            eventually(lambda: worker.metric("labelled_events"), expected=labelled)
+        decided = sum(1 for _ in topics.scan(bootstrap, app.topic("decisions")))
+        if decided != load.events:
+            raise RuntimeError(f"{decided} decisions for {load.events} events")
+        return cost
+
+
+def latency(bootstrap: str, directory: Path, start: Start, rate: int, seconds: int) -> np.ndarray:
+    """Seconds from producing each event to reading its decision with read_committed."""
+    load = Load(rate * seconds)
+    events = [event for block, _ in _records(load, 1) for event in block]
+    with application(bootstrap, directory, load) as app:
+        start(app)
+        app.send("events", [{"id": "warm-up", "score": 0.5}])
+        app.decisions(1)
+        sent = np.zeros(len(events) + 1)
+
+        def feed() -> None:
+            producer = Producer({"bootstrap.servers": bootstrap, "linger.ms": 1})
+            began, per_tick = time.monotonic() + 1, rate // 200
+            for first in range(0, len(events), per_tick):
+                time.sleep(max(0, began + first / rate - time.monotonic()))
+                sent[first + 1 : first + 1 + per_tick] = time.monotonic()
+                for event in events[first : first + per_tick]:
+                    producer.produce(app.topic("events"), json.dumps(event), event["id"])
+                producer.poll(0)
+            producer.flush()
+
+        reader = Consumer({"bootstrap.servers": bootstrap, "group.id": topics.unique("latency")})
+        decisions = app.topic("decisions")
+        reader.assign([TopicPartition(decisions, p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
+        threading.Thread(target=feed, daemon=True).start()
+        delays: list[float] = []
+        while len(delays) < len(events):
+            if (message := reader.poll(60)) is None:
+                raise RuntimeError(f"{len(delays)} decisions for {len(events)} events")
+            if message.key():
+                delays.append(time.monotonic() - sent[int(message.key()[1:])])
+        reader.close()
+        return np.array(delays)

@@ -1,0 +1,182 @@
+"""The product beside its peers, in one run on the real broker. Linux only.
+
+python -m benchmarks.speed [PART ...] [--scale 0.2]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import daemons
+from benchmarks.daemons import Load, Start, peer, product
+from devtools.broker import Cluster
+from devtools.workers import STREAM_PV, eventually
+
+
+class Bench:
+    def __init__(self, cluster: Cluster, directory: Path, scale: float) -> None:
+        self._where = cluster.bootstrap, directory
+        self._directory, self._scale = directory, scale
+
+    def inline(self) -> None:
+        self._compare(
+            "10% of events labelled inline",
+            Load(3_000_000),
+            {
+                "stream-pv": product(),
+                "Quix Streams": peer("quix", "5"),
+                "confluent-kafka loop": peer("confluent_loop"),
+            },
+        )
+
+    def late(self) -> None:
+        for share, events in ((0.1, 2_000_000), (1.0, 1_000_000)):
+            self._compare(
+                f"{share:.0%} of events labelled on their own topic",
+                Load(events, share, late=True),
+                {"stream-pv": product(), "Quix Streams with State": peer("quix", "5", "{state}")},
+            )
+
+    def pure(self) -> None:
+        self._compare(
+            "on kafka-python, 10% labelled inline",
+            Load(1_000_000),
+            {"stream-pv": product(client="kafka-python"), "the loop": peer("kafka_python_loop")},
+        )
+
+    def latency(self) -> None:
+        print("\nfrom event to committed decision at 5,000 events/s: p50, p99")
+        for name, start in {
+            "stream-pv": product(),
+            "stream-pv on kafka-python": product(client="kafka-python"),
+            "Quix Streams, committing every 5 s (its default)": peer("quix", "5"),
+            "Quix Streams, committing every 0.1 s": peer("quix", "0.1"),
+        }.items():
+            delays = daemons.latency(*self._where, start, 5000, max(6, int(20 * self._scale)))
+            p50, p99 = 1000 * np.percentile(delays, [50, 99])
+            print(f"  {name:50}{p50:7.0f} ms{p99:7.0f} ms", flush=True)
+
+    def variants(self) -> None:
+        base = Load(2_000_000)
+        full = self._scores_file("full-window.csv", 1_200_000)
+        print("\nthe product's own variants")
+        cases = {
+            "base case": (product(), base),
+            "window 1,000,000, full": (
+                product("--window=1000000", f"--calibration={full}"),
+                replace(base, events=5_000_000),
+            ),
+            "1,000 segments": (product("--segment-field=shop"), replace(base, segments=1000)),
+            "4 KB events": (product(), replace(base, events=1_000_000, padding=4000)),
+            "blending two scores": (
+                product("--score-field=score", "--score-field=second"),
+                replace(base, second_score=True),
+            ),
+            "--model logistic": (product("--model=logistic"), Load(300_000, features=True)),
+        }
+        rates = [self._row(name, *case) for name, case in cases.items()]
+        print("  shares of the base case: " + ", ".join(f"{r / rates[0]:.2f}" for r in rates[1:]))
+
+    def commands(self) -> None:
+        print("\nwhole processes, best of three")
+        rows = int(1_000_000 * self._scale)
+        small, large = self._scores_file("small.csv", 1000), self._scores_file("large.csv", rows)
+        page = self._directory / "report.html"
+        for name, command in {
+            "python -c 'import numpy'": [sys.executable, "-c", "import numpy"],
+            "--help": [*STREAM_PV, "--help"],
+            "replay, 1,000 rows": [*STREAM_PV, "replay", small],
+            f"replay, {rows:,} rows": [*STREAM_PV, "replay", large],
+            "report, 1,000 rows": [*STREAM_PV, "report", small, "-o", page],
+            f"report, {rows:,} rows": [*STREAM_PV, "report", large, "-o", page],
+        }.items():
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "check": True}
+            seconds = min(_timed(subprocess.run, command, **quiet) for _ in range(3))
+            print(f"  {name:50}{seconds:7.2f} s", flush=True)
+        # Its window only grows, so each further row costs more: a prefix flatters it.
+        prefix = min(rows, 100_000)
+        peer_run = [sys.executable, "-m", "benchmarks.peers.crepes_replay"]
+        seconds = _timed(
+            subprocess.run, [*peer_run, self._scores_file("prefix.csv", prefix)], **quiet
+        )
+        print(f"  {f'crepes predict_p_online, {prefix:,} rows':50}{seconds:7.2f} s")
+
+    def serving(self) -> None:
+        print("\na worker with 1,000 segments")
+        load = Load(int(500_000 * self._scale), labelled=1.0, segments=1000)
+        with daemons.application(*self._where, load) as app:
+            daemons.fill(app, load)
+            start = product("--segment-field=shop")
+            worker = start(app)
+            eventually(lambda: worker.metric("labelled_events"), 600, load.events)
+            for path in ("/metrics", "/report"):
+                seconds = np.median([_timed(worker.get, path) for _ in range(5)])
+                print(f"  {path:50}{seconds:7.2f} s")
+            before = daemons.cpu_seconds(worker)
+            time.sleep(20)
+            print(f"  {'CPU when idle':50}{(daemons.cpu_seconds(worker) - before) / 20:7.1%}")
+            worker.stop()
+            print(f"  {'restart until ready':50}{_timed(lambda: start(app).ready()):7.2f} s")
+
+    def library(self) -> None:
+        print(flush=True)
+        subprocess.run([sys.executable, "-m", "benchmarks.library"], check=True)
+
+    def _compare(self, title: str, load: Load, workers: dict[str, Start]) -> None:
+        print(f"\n{title}")
+        own, *others = (self._row(name, start, load) for name, start in workers.items())
+        print("  ratios: " + ", ".join(f"{own / other:.1f}x" for other in others))
+
+    def _row(self, name: str, start: Start, load: Load) -> float:
+        load = replace(load, events=int(load.events * self._scale))
+        cost = daemons.throughput(*self._where, start, load)
+        print(
+            f"  {name:28}{cost.per_cpu_second:9,.0f} per CPU-second"
+            f"{cost.per_second:9,.0f} per second"
+            f"{cost.peak_megabytes:6.0f} MB",
+            flush=True,
+        )
+        return cost.per_cpu_second
+
+    def _scores_file(self, name: str, rows: int) -> Path:
+        rng = np.random.default_rng(rows)
+        labels = (rng.random(rows) < 0.1).astype(int)
+        pairs = enumerate(zip(rng.normal(2 * labels).tolist(), labels.tolist(), strict=True))
+        path = self._directory / name
+        path.write_text("id,score,label\n" + "".join(f"e{i},{s},{y}\n" for i, (s, y) in pairs))
+        return path
+
+
+PARTS = ("inline", "late", "pure", "latency", "variants", "serving", "commands", "library")
+
+
+def _timed(call: Callable, *args: object, **kwargs: object) -> float:
+    began = time.perf_counter()
+    call(*args, **kwargs)
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the input sizes")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder, "kafka")) as cluster:
+        bench = Bench(cluster, Path(folder), args.scale)
+        for part in args.parts or PARTS:
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()
