@@ -84,10 +84,10 @@ def refusal(connection: Connection, reason: str) -> UserError | None:
         )
     elif "unsupported sasl mechanism" in said or "unsupportedsaslmechanism" in said:
         cure = f"The broker does not offer {connection.sasl_mechanism}. Choose another mechanism."
-    elif "invalid token" in said:
-        cure = f"Authentication failed. Renew the OAuth token in {connection.oauth_token_file}."
-    elif "authentication failed" in said or "saslauthenticationfailed" in said:
+    elif "authentication failed" in said or "invalid token" in said:
         cure = "Authentication failed. Check the SASL credentials and mechanism."
+        if connection.sasl_mechanism == "OAUTHBEARER":
+            cure = f"Authentication failed. Renew the OAuth token in {connection.oauth_token_file}."
     else:
         return None
     return UserError(

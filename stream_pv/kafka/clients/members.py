@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 
 from stream_pv.kafka.clients.base import Assignment, Interrupted, Partition, Records
-from stream_pv.kafka.clients.faults import Attempt, bounded
+from stream_pv.kafka.clients.faults import Attempt
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,12 @@ class GroupMember(ABC):
         try:
             self._place()
         except Interrupted as reason:
-            log.warning("Waiting for the offsets of group %s: %s", self.attempt.group, reason)
+            log.warning(
+                "Waiting for the offsets of group %s: %s. If this lasts with the brokers up, "
+                "look for a hanging transaction: kafka-transactions.sh find-hanging.",
+                self.attempt.group,
+                reason,
+            )
         try:
             records = self._fetch(max_records, timeout)
         except Interrupted as reason:
@@ -75,7 +80,7 @@ class GroupMember(ABC):
     def commit(self, offsets: Mapping[Partition, int]) -> None:
         """Commit outside a transaction."""
         self.identity(offsets)
-        bounded(lambda: self._commit(offsets))
+        self._commit(offsets)
 
     def _reassigned(self, partitions: Iterable[Partition], identity: object) -> None:
         """For the library to call during `_fetch`. A revocation has no identity."""

@@ -9,7 +9,7 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, Message, TopicPart
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients.base import Headers, Interrupted, Partition, Records
 from stream_pv.kafka.clients.confluent.library import fault, from_list, named, to_list, translated
-from stream_pv.kafka.clients.faults import Attempt, close_quickly
+from stream_pv.kafka.clients.faults import CALL_TIMEOUT, Attempt, close_quickly
 from stream_pv.kafka.clients.members import LOOKUP_TIMEOUT, GroupMember
 
 log = logging.getLogger(__name__)
@@ -169,8 +169,11 @@ class ConfluentMember(GroupMember):
             self._consumer.resume(named([partition]))
 
     def _commit(self, offsets: Mapping[Partition, int]) -> None:
+        """A blocking commit takes no timeout, so send one and read it back."""
         with translated(self.attempt):
-            from_list(self._consumer.commit(offsets=to_list(offsets), asynchronous=False))
+            self._consumer.commit(offsets=to_list(offsets), asynchronous=True)
+            if from_list(self._consumer.committed(named(offsets), CALL_TIMEOUT)) != offsets:
+                raise Interrupted("the group did not accept the offsets")
 
     def _look_up(self, edges: Mapping[Partition, int]) -> dict[Partition, int]:
         with translated(self.attempt):

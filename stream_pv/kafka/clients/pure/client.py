@@ -76,28 +76,33 @@ class PureClient(CheckedClient):
             raise faults.unreachable(self._connection, str(error)) from None
         library_log.setLevel(logging.CRITICAL)
         try:
-            deadline = time.monotonic() + timeout
-            reason = "no answer"
-            while (left := deadline - time.monotonic()) > 0:
-                manager, brokers = network._manager, network.cluster.bootstrap_brokers()
-                attempts = [
-                    manager.get_connection(broker.node_id, left * 1000).init_future
-                    for broker in brokers
-                    if not network.connection_delay(broker.node_id)
-                ]
-                network.poll(timeout_ms=20)
-                for attempt in attempts:
-                    if attempt.succeeded():
-                        return None
-                    if attempt.failed():
-                        reason = str(attempt.exception)
-                        if faults.refusal(self._connection, reason):
-                            return reason
-            return reason
+            return self._try_brokers(network, time.monotonic() + timeout)
         finally:
             network.close()
             # Below this level the library logs its settings and requests, secrets included.
             library_log.setLevel(logging.WARNING)
+
+    def _try_brokers(self, network: Any, deadline: float) -> str | None:
+        first_reason = None
+        while (left := deadline - time.monotonic()) > 0:
+            links = [
+                network._manager.get_connection(broker.node_id, left * 1000)
+                for broker in network.cluster.bootstrap_brokers()
+                if not network.connection_delay(broker.node_id)
+            ]
+            network.poll(timeout_ms=20)
+            for link in links:
+                if link.init_future.succeeded():
+                    return None
+                if link.init_future.failed():
+                    reason = str(link.init_future.exception)
+                    # The library loses the broker's verdict if the hang-up arrives with it.
+                    if link.broker_version_data and self._connection.sasl_mechanism:
+                        reason = f"authentication failed: {reason}"
+                    if faults.refusal(self._connection, reason):
+                        return reason
+                    first_reason = first_reason or reason
+        return first_reason or "no answer"
 
     def _settings(self, kind: Any, defaults: Mapping[str, object]) -> dict[str, Any]:
         connection = self._connection

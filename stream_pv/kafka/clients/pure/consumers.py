@@ -12,7 +12,13 @@ from kafka.errors import (
 )
 
 from stream_pv.kafka.clients.base import Interrupted, Partition, Records
-from stream_pv.kafka.clients.faults import CALL_TIMEOUT, CLOSE_TIMEOUT, Attempt, close_quickly
+from stream_pv.kafka.clients.faults import (
+    CALL_TIMEOUT,
+    CLOSE_TIMEOUT,
+    Attempt,
+    bounded,
+    close_quickly,
+)
 from stream_pv.kafka.clients.members import LOOKUP_TIMEOUT, GroupMember
 from stream_pv.kafka.clients.pure.fetching import FetchedRows, Rows
 from stream_pv.kafka.clients.pure.library import translated
@@ -129,7 +135,7 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
 
     def _commit(self, offsets: Mapping[Partition, int]) -> None:
         with translated(self.attempt):
-            self._consumer.commit(to_commit(offsets), CALL_TIMEOUT * 1000)
+            bounded(lambda: self._consumer.commit(to_commit(offsets), CALL_TIMEOUT * 1000))
 
     def _look_up(self, edges: Mapping[Partition, int]) -> dict[Partition, int]:
         asked = {TopicPartition(*partition): edge for partition, edge in edges.items()}

@@ -5,7 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kafka.errors import KafkaConfigurationError, KafkaError, TopicAuthorizationFailedError
+from kafka.errors import (
+    KafkaConfigurationError,
+    KafkaConnectionError,
+    KafkaError,
+    TopicAuthorizationFailedError,
+)
 from kafka.net.compat import KafkaNetClient
 
 from stream_pv.errors import UserError
@@ -29,16 +34,27 @@ def translated(attempt: Attempt) -> Iterator[None]:
         raise fault(attempt, error) from None
 
 
+class _Network(KafkaNetClient):  # type: ignore[misc]
+    def __init__(self, **config: Any) -> None:
+        super().__init__(**config)
+        # The library takes this setting but never hands it to the part that asks for metadata.
+        self.cluster.config["allow_auto_create_topics"] = False
+
+    def await_ready(self, node_id: object, timeout_ms: float) -> bool:
+        """If this raises over a dead coordinator, the producer drops the request it was for."""
+        try:
+            return bool(super().await_ready(node_id, timeout_ms))
+        except KafkaConnectionError:
+            return False
+
+
 def open_connection(kind: Callable[..., Any], settings: dict[str, Any]) -> Any:
     """Make a consumer, producer or admin client, which waits for the cluster to answer."""
     networks = []
 
     def network(**config: Any) -> Any:
-        client = KafkaNetClient(**config)
-        # The library takes this setting but never hands it to the part that asks for metadata.
-        client.cluster.config["allow_auto_create_topics"] = False
-        networks.append(client)
-        return client
+        networks.append(_Network(**config))
+        return networks[-1]
 
     with translated(Attempt("Describe")):
         try:

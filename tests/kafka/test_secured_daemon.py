@@ -1,0 +1,74 @@
+"""The daemon on a secured broker, holding only the ACLs that docs/security.md lists."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from devtools import topics
+from devtools.secured import USER, Acl
+from devtools.workers import Application, eventually
+
+MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
+EVENTS = 50
+
+
+def documented_acls(app):
+    roles = {"EVENTS": "events", "LABELS": "labels", "DECISIONS": "decisions"}
+    names = {name: app.topic(role) for name, role in (roles | {"DEAD_LETTERS": "dead"}).items()}
+    rows = re.findall(r"^\| (\w+) \| `([A-Z_*-]+)` \| ([\w, ]+) \|", MANUAL.read_text(), re.M)
+    return [
+        Acl(resource, names.get(name, name.replace("APP", app.id)), operation)
+        for resource, name, operations in rows
+        for operation in operations.split(", ")
+    ]
+
+
+@pytest.fixture
+def app(secured_kafka, tmp_path, client_name):
+    flags = ["--target-fpr=0.1", "--label-timeout=1h", f"--client={client_name}"]
+    with Application(secured_kafka.bootstrap, tmp_path, *flags, label_partitions=1) as app:
+        yield app
+
+
+def start(app, cluster, protocol, secret, ca_file):
+    flags = [f"--bootstrap-servers={cluster.address(protocol)}", f"--security-protocol={protocol}"]
+    flags += [f"--ssl-ca-file={ca_file}", "--log-level=debug"]
+    if protocol == "SSL":
+        flags += [f"--ssl-cert-file={cluster.cert_file}", f"--ssl-key-file={cluster.key_file}"]
+        return app.start(*flags, env={"STREAM_PV_SSL_KEY_PASSWORD": secret})
+    flags += ["--sasl-mechanism=SCRAM-SHA-512", f"--sasl-username={USER}"]
+    return app.start(*flags, env={"STREAM_PV_SASL_PASSWORD": secret})
+
+
+@pytest.mark.parametrize("protocol", ["SASL_SSL", "SSL"])
+def test_decides_and_learns_with_the_least_acls(app, secured_kafka, protocol):
+    cluster = secured_kafka
+    cluster.grant(documented_acls(app))
+    app.send("events", [{"id": i, "score": i / EVENTS} for i in range(EVENTS)] + [{"id": "bad"}])
+    app.send("labels", [{"id": i, "label": i % 2} for i in range(EVENTS)])
+    worker = start(app, cluster, protocol, cluster.password, cluster.ca_file).ready()
+
+    eventually(lambda: worker.metric("outcomes_total"), expected=EVENTS)
+    assert len(app.decisions(EVENTS)) == EVENTS
+    assert len(eventually(lambda: app.read("dead"))) == 1
+    served = worker.get("/metrics")[1] + worker.get("/report")[1]
+    assert worker.stop() == 0
+    assert cluster.password not in worker.log + served
+    assert "authoriz" not in worker.log.lower()
+
+
+@pytest.mark.parametrize("fault", ["password", "certificate", "acl"])
+def test_stops_with_the_cause_and_without_the_secret(app, secured_kafka, fault):
+    secret, ca_file = secured_kafka.password, secured_kafka.ca_file
+    message = "Missing ACL"
+    if fault == "password":
+        secret, message = topics.unique("secret"), "Authentication failed"
+    elif fault == "certificate":
+        ca_file, message = secured_kafka.certificate("stranger")[0], "certificate is not trusted"
+    worker = start(app, secured_kafka, "SASL_SSL", secret, ca_file)
+
+    assert worker.process.wait(60) == 1
+    assert message in worker.log
+    assert secret not in worker.log
+    assert "Traceback" not in worker.log
