@@ -277,6 +277,8 @@ def _audit(
             ]
             # At least once, an event may be decided twice and differently. Its label counts once.
             miscounted += int(sum(map(abs, errors)) if exactly_once else abs(sum(errors)))
+    crashed = [worker.log for worker in app.workers if "Traceback" in worker.log]
+    print(*(log[log.index("Traceback") :][:5000] for log in crashed), sep="\n")
     orphans = [message.value() for message in app.read("dead")]
     print(f"{written:,} decisions for {traffic.events:,} events; expected {dict(expected)}")
     return {
@@ -284,7 +286,7 @@ def _audit(
         "decisions repeated": written - len(decided) if exactly_once else 0,
         "labels miscounted": miscounted,
         "dead letters amiss": abs(len(orphans if exactly_once else set(orphans)) - traffic.orphans),
-        "tracebacks": sum("Traceback" in worker.log for worker in app.workers),
+        "tracebacks": len(crashed),
     }
 
 

@@ -1,6 +1,7 @@
 """Turns parsed options into the values that the rest of the program takes, refusing nonsense."""
 
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
@@ -51,6 +52,8 @@ def scoring(given: Given) -> Scoring:
         raise UserError(
             "--model makes the scores: leave out --score-field and --lower-is-positive."
         )
+    if model is not None:
+        sys.path.append("")  # a factory may be in the working directory, but shadows nothing
     return Scoring(
         score_fields=score_fields or (() if model else Scoring().score_fields),
         lower_is_positive=given["lower_is_positive"],

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from stream_pv.calibration import STATES, VERDICTS
 from stream_pv.engine.held_out import HeldOut
-from stream_pv.engine.model import OnlineModel
+from stream_pv.engine.model import OnlineModel, Unscorable
 from stream_pv.engine.outcomes import count_outcomes, inline_outcomes
 from stream_pv.engine.policy import Policy, Scoring
 from stream_pv.engine.status import Activity, EngineStatus, VersionStatus
@@ -156,14 +157,20 @@ class Engine:
                     self.model.learn(example, label)
 
     def fit(self, held_out: HeldOut) -> None:
-        scores = held_out.scores
+        scores, labels, segments = held_out.scores, held_out.labels, held_out.segments
         if self.model is not None:
-            scores = []
-            for features, label in zip(held_out.features, held_out.labels, strict=True):
-                scores.append([self.model.score(features)])
-                self.model.learn(features, label)
+            scores, labels, segments = [], [], []
+            rows = zip(held_out.features, held_out.labels, held_out.segments, strict=True)
+            for features, label, segment in rows:
+                with suppress(Unscorable):  # it is in the log, and must not stop every restart
+                    scores.append([self.model.score(features)])
+                    labels.append(label)
+                    segments.append(segment)
+                    self.model.learn(features, label)
+        if not scores:
+            return
         version = self.versions.use(held_out.version)
-        version.decider.fit(self.oriented(np.array(scores)), held_out.labels, held_out.segments)
+        version.decider.fit(self.oriented(np.array(scores)), labels, segments)
         version.labels += len(scores)
 
     def adopt(self, policy: Policy) -> None:

@@ -1,5 +1,7 @@
 """An online model that scores events from their features and learns as labels arrive."""
 
+import logging
+import math
 import pickle
 import pkgutil
 from collections.abc import Sequence
@@ -8,10 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_pv.calibration.chance import key_of
 from stream_pv.errors import UserError
 from stream_pv.records.batches import Features
 
 BUILT_IN = ("logistic", "tree", "forest")
+_CATEGORIES = 1024
+"""A text feature is hashed into this many, so that one which never repeats cannot fill memory."""
+_LARGEST = 1e30
+"""Keeps running variances finite."""
+
+log = logging.getLogger(__name__)
+
+
+class Unscorable(UserError):
+    def __init__(self, causes: dict[int, str]) -> None:
+        super().__init__(
+            f"The model cannot score an event's features: {next(iter(causes.values()))}"
+        )
+        self.causes = causes
+        """By row of the batch."""
 
 
 class OnlineModel:
@@ -24,13 +42,30 @@ class OnlineModel:
         self._classifier = _built_in(name, seed) if self._built_in else _from_factory(name)
 
     def score(self, features: Features) -> float:
-        return self._probability(self._classifier, self._inputs(features))
+        try:
+            score = self._probability(self._classifier, self._inputs(features))
+        except Exception as error:  # a user's model may raise anything
+            raise Unscorable({0: _described(error)}) from error
+        if not math.isfinite(score):
+            raise Unscorable({0: f"it gave the score {score}"})
+        return score
 
-    def score_many(self, features: Sequence[Features]) -> NDArray[np.float64]:
-        return np.fromiter(map(self.score, features), np.float64, len(features))
+    def score_many(self, batch: Sequence[Features]) -> NDArray[np.float64]:
+        scores, causes = [], {}
+        for row, features in enumerate(batch):
+            try:
+                scores.append(self.score(features))
+            except Unscorable as failure:
+                causes[row] = failure.causes[0]
+        if causes:
+            raise Unscorable(causes)
+        return np.array(scores)
 
     def learn(self, features: Features, label: int) -> None:
-        self._classifier.learn_one(self._inputs(features), bool(label))
+        try:
+            self._classifier.learn_one(self._inputs(features), bool(label))
+        except Exception as error:  # the example is in the log, and would stop every restart
+            log.warning("The model could not learn from an event: %s", _described(error))
 
     def dump(self) -> bytes:
         return pickle.dumps(self._classifier)
@@ -44,8 +79,14 @@ class OnlineModel:
         return dict(_numeric(name, value) for name, value in features.items())
 
 
+def _described(error: Exception) -> str:
+    return repr(error)[:200]
+
+
 def _numeric(name: str, value: float | str) -> tuple[str, float]:
-    return (f"{name}={value}", 1.0) if isinstance(value, str) else (name, value)
+    if isinstance(value, str):
+        return f"{name}={key_of(value) % _CATEGORIES}", 1.0
+    return name, min(max(value, -_LARGEST), _LARGEST)
 
 
 def _built_in(name: str, seed: int) -> Any:

@@ -79,7 +79,7 @@ class Matcher:
         rows = concatenate([known, arrivals])
         fresh = rows.table[len(known.table) :]
         # A straggler gets a whole timeout from now, rather than expiring on arrival.
-        np.maximum(fresh["time"], before.cutoff + self._timeout, out=fresh["time"])
+        np.maximum(fresh["time"], before.watermark, out=fresh["time"])
 
         plain = _unique(rows.table["key"]) & _is_pending(rows.table)
         plain[: len(known.table)] = False
@@ -96,7 +96,12 @@ class Matcher:
         replaced = known.table.compress([cases[key].changed for key in known.table["key"].tolist()])
         gained = _census(added.table) - _census(replaced) - _census(swept.table)
         pending, waiting = gained.tolist()
-        self.store.totals = Totals(cutoff, before.pending + pending, before.waiting + waiting)
+        self.store.totals = Totals(
+            cutoff,
+            before.pending + pending,
+            before.waiting + waiting,
+            max(before.watermark, watermark),
+        )
         late = rows.take(np.array(findings.unmatched, np.intp))
         return Step(
             Change(added, self.store.totals),

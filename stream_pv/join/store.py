@@ -39,6 +39,8 @@ class Totals(msgspec.Struct, frozen=True, array_like=True):
     """Events with no label yet."""
     waiting: int = 0
     """Labels with no event yet."""
+    watermark: float = -math.inf
+    """The latest that the join was told of."""
 
 
 class _Header(msgspec.Struct):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pv.engine.engine import Decided, Engine
+from stream_pv.engine.model import Unscorable
 from stream_pv.engine.outcomes import inline_outcomes
 from stream_pv.join.clock import WITNESSES, believed_times, plausible
 from stream_pv.join.rows import Rows, event_rows, label_rows
@@ -34,13 +35,22 @@ class Intake:
     def decide(
         self, inbox: Inbox, engine: Engine, log_position: int, transaction: Transaction
     ) -> None:
-        source = source_name(inbox.partition)
-        values, too_large = _without_oversized_envelopes(inbox)
-        events, refusals = self._decoder.events(values, lambda i: f"{source}/{inbox.offsets[i]}")
-        kept = _refuse(inbox, refusals, too_large, transaction)
-        if not len(events):
+        source, barred = source_name(inbox.partition), _oversized_envelopes(inbox)
+        while True:
+            events, refusals = self._decoder.events(
+                _blanked(inbox, barred), lambda i: f"{source}/{inbox.offsets[i]}"
+            )
+            kept = _kept(inbox, refusals)
+            try:
+                decided = engine.decide(events, source) if len(events) else None
+                break
+            except Unscorable as failure:
+                for row, cause in failure.causes.items():
+                    index = row if kept is None else kept[row]
+                    barred[index] = Refusal(index, "bad_features", f"The model failed: {cause}")
+        _dead_letter(inbox, refusals, barred, transaction)
+        if decided is None:
             return
-        decided = engine.decide(events, source)
         transaction.writer.send_many(
             self._settings.decisions_topic,
             inbox.partition.number if self.same_partitions else None,
@@ -62,16 +72,17 @@ class Intake:
         transaction.for_join.append(Rows(table, _packed_features(events)))
 
     def pass_on_labels(self, inbox: Inbox, engine: Engine, transaction: Transaction) -> None:
-        values, too_large = _without_oversized_envelopes(inbox)
-        labels, refusals = self._decoder.labels(values)
-        kept = _refuse(inbox, refusals, too_large, transaction)
+        barred = _oversized_envelopes(inbox)
+        labels, refusals = self._decoder.labels(_blanked(inbox, barred))
+        kept = _kept(inbox, refusals)
+        _dead_letter(inbox, refusals, barred, transaction)
         stamps = _kafka_times(inbox, kept)
         times = stamps if self._settings.schema.time_field is None else labels.times
         times = np.full(len(labels), np.nan) if times is None else plausible(times, time.time())
         stand_ins = np.nan_to_num(plausible(stamps, time.time()), nan=time.time())
         table = label_rows(labels, times, stand_ins, engine.receipt_dtype)
         # The original travels along, for the dead letter if the event never comes.
-        indices = range(len(values)) if kept is None else kept
+        indices = range(len(inbox.values)) if kept is None else kept
         originals: list[bytes | None] = [
             msgspec.msgpack.encode(original(inbox, i)) for i in indices
         ]
@@ -121,25 +132,30 @@ def _only(column: list[T], kept: list[int] | None) -> list[T]:
     return column if kept is None else list(map(column.__getitem__, kept))
 
 
-def _without_oversized_envelopes(inbox: Inbox) -> tuple[list[bytes | None], set[int]]:
-    """Blank such records out, so that the decoder refuses them in their place."""
-    too_large = set(oversized_envelopes(inbox))
-    if not too_large:
-        return inbox.values, too_large
-    return [None if i in too_large else value for i, value in enumerate(inbox.values)], too_large
+def _oversized_envelopes(inbox: Inbox) -> dict[int, Refusal]:
+    detail = f"Key and headers are over {MAX_ENVELOPE_BYTES} bytes."
+    return {index: Refusal(index, "oversized", detail) for index in oversized_envelopes(inbox)}
 
 
-def _refuse(
-    inbox: Inbox, refusals: list[Refusal], too_large: set[int], transaction: Transaction
-) -> list[int] | None:
-    """Dead-letter the refused records. Return the indices of the rest, or None for all."""
+def _blanked(inbox: Inbox, barred: dict[int, Refusal]) -> list[bytes | None]:
+    """The decoder refuses a blank, so that barred records leave the batch like any bad one."""
+    if not barred:
+        return inbox.values
+    return [None if index in barred else value for index, value in enumerate(inbox.values)]
+
+
+def _kept(inbox: Inbox, refusals: list[Refusal]) -> list[int] | None:
+    """The indices of the records that were not refused, or None for all."""
     if not refusals:
         return None
-    kept = np.ones(len(inbox.values), bool)
-    for index, reason, detail in refusals:
-        if index in too_large:
-            reason, detail = "oversized", f"Key and headers are over {MAX_ENVELOPE_BYTES} bytes."
+    refused = [refusal.index for refusal in refusals]
+    kept: list[int] = np.delete(np.arange(len(inbox.values)), refused).tolist()
+    return kept
+
+
+def _dead_letter(
+    inbox: Inbox, refusals: list[Refusal], barred: dict[int, Refusal], transaction: Transaction
+) -> None:
+    for refusal in refusals:
+        index, reason, detail = barred.get(refusal.index, refusal)
         transaction.dead_letter(original(inbox, index), reason, detail)
-        kept[index] = False
-    indices: list[int] = np.flatnonzero(kept).tolist()
-    return indices

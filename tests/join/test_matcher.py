@@ -90,6 +90,13 @@ def test_a_straggler_gets_a_whole_timeout(join):
     assert matches(join.step(rows(label(1, 1, 1)))) == [(1, 1, -1)]
 
 
+def test_a_longer_timeout_applies_to_what_is_pending(join):
+    join.step(rows(event(1, 95)), 100)
+    patient = Matcher(join.store, 1000)
+    assert matches(patient.step(rows(event(2, 101), label(1, 600, 1)), 600)) == [(1, 1, -1)]
+    assert patient.step(rows(), 1102).expired.table["key"].tolist() == [2]
+
+
 def test_a_backlog_expires_over_several_steps(join, monkeypatch):
     monkeypatch.setattr(matcher, "PAGES_PER_SWEEP", 2)
     join.step(rows(*(event(key, key) for key in range(2000))))

@@ -127,6 +127,16 @@ def test_the_online_model_survives_a_restart_and_needs_its_key(application):
     assert app.decisions(9002)[-1]["score"] == learned > 0.8
 
 
+def test_features_that_break_the_model_are_a_dead_letter(application):
+    app = application(TARGET, "--model=river.linear_model:LogisticRegression", partitions=1)
+    values = [1, "text", 2]
+    app.send("events", [{}, *({"id": x, "features": {"x": x}} for x in values)])
+    app.start(env={"STREAM_PV_MODEL_KEY": "k" * 32}).ready()
+    assert [d["id"] for d in app.decisions(2)] == [1, 2]
+    notes = dict(app.read("dead")[1].headers())
+    assert (notes["stream-pv-reason"], notes["stream-pv-offset"]) == (b"bad_features", b"2")
+
+
 def test_blending_names_the_model_that_decided(application):
     app = application(TARGET, "--score-field=noise", "--score-field=good", partitions=1)
     rng = np.random.default_rng(0)
