@@ -47,7 +47,12 @@ class Pipeline:
         expected = [value] * len(self.partitions)
         assert take(self.reader, len(expected)) == expected
         assert take(self.member, len(expected)) == expected
-        self.writer.commit(self.member, {p: self.member.position(p) for p in self.partitions})
+        offsets = {p: self.member.position(p) for p in self.partitions}
+        try:
+            self.writer.commit(self.member, offsets)
+        except Interrupted:  # librdkafka's producer can hold on to a dead group coordinator.
+            self.recover()
+            self.writer.commit(self.member, offsets)
         # Let the commit's markers land. Killed before that, Kafka 4.3 can lose the one for the
         # offsets, which then stay unstable until an operator steps in.
         self.member.rewind()

@@ -2,6 +2,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import repeat
 from operator import length_hint
 from typing import Any, cast
@@ -11,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients.base import Headers, Interrupted, Partition
 from stream_pv.kafka.clients.confluent.library import fault, to_list, translated
-from stream_pv.kafka.clients.faults import CALL_TIMEOUT, CLOSE_TIMEOUT, close_quickly
+from stream_pv.kafka.clients.faults import CALL_TIMEOUT, CLOSE_TIMEOUT, bounded, close_quickly
 from stream_pv.kafka.clients.writers import OrderedWriter, Receipt
 
 BY_KEY = -1
@@ -28,7 +29,7 @@ class ConfluentWriter(OrderedWriter):
         self._note = None if self._transactional else self._outcomes.__setitem__
         if self._transactional:
             with translated(self._attempt):
-                producer.init_transactions(CALL_TIMEOUT)
+                bounded(partial(producer.init_transactions, CALL_TIMEOUT))
 
     def close(self) -> None:
         close_quickly(self._abort)
@@ -134,7 +135,9 @@ class ConfluentWriter(OrderedWriter):
         self._producer.begin_transaction()
 
     def _send_offsets(self, offsets: Mapping[Partition, int], identity: Any) -> None:
-        self._producer.send_offsets_to_transaction(to_list(offsets), identity, CALL_TIMEOUT)
+        # With the group's coordinator dead, the library can overrun its timeout without end.
+        producer, listed = self._producer, to_list(offsets)
+        bounded(lambda: producer.send_offsets_to_transaction(listed, identity, CALL_TIMEOUT))
 
     def _commit_transaction(self) -> None:
-        self._producer.commit_transaction(CALL_TIMEOUT)
+        bounded(partial(self._producer.commit_transaction, CALL_TIMEOUT))

@@ -12,6 +12,8 @@ from kafka.errors import (
     TopicAuthorizationFailedError,
 )
 from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
 
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients.faults import Attempt, close_quickly
@@ -30,13 +32,23 @@ def fault(attempt: Attempt, error: Exception, topic: str | None = None) -> Excep
 def translated(attempt: Attempt) -> Iterator[None]:
     try:
         yield
-    except KafkaError as error:
+    except (KafkaError, OSError) as error:
         raise fault(attempt, error) from None
+
+
+class _Manager(KafkaConnectionManager):  # type: ignore[misc]
+    async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
+        """A bare `OSError`, as from a dying broker, would end metadata refreshes for good."""
+        try:
+            return await super()._build_transport(*arguments, **options)
+        except OSError as error:
+            raise KafkaConnectionError(error) from None
 
 
 class _Network(KafkaNetClient):  # type: ignore[misc]
     def __init__(self, **config: Any) -> None:
-        super().__init__(**config)
+        selector = NetworkSelector(**config)
+        super().__init__(selector, _Manager(selector, **config))
         # The library takes this setting but never hands it to the part that asks for metadata.
         self.cluster.config["allow_auto_create_topics"] = False
 
