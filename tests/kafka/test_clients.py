@@ -1,6 +1,7 @@
 """The contract of `stream_pv.kafka.clients.base`, for both libraries, on a real broker."""
 
 import random
+import time
 
 import pytest
 from kafka import KafkaProducer
@@ -284,6 +285,28 @@ class TestMember:
         assert take(member, 4) == numbers(10, 6)
         member.close()
         assert take(closing(client.member(group, [events.topic], [])), 4) == numbers(10, 6)
+
+    def test_a_rewind_shows_in_the_position(self, client, new_topic, closing, group):
+        events = new_topic(numbers(10))
+        member = closing(client.member(group, [events.topic], []))
+        take(member, 10)
+        member.pause([events])
+        member.resume_at(events, 4)
+        assert member.position(events) == 4
+
+    def test_a_resume_straight_after_assignment_skips_nothing(
+        self, client, new_topic, closing, group
+    ):
+        events, writer = new_topic(numbers(10)), closing(client.writer(None))
+        member = closing(client.member(group, [events.topic], []))
+        while not member.assignment().partitions:
+            member.poll(1, 0)
+        member.resume_at(events, 5)
+        for number in range(10, 40):  # past the half second after which librdkafka asks again
+            send_values(writer, events, [b"%d" % number])
+            writer.flush()
+            time.sleep(0.05)
+        assert take(member, 35) == numbers(40, 5)
 
     def test_offset_zero_is_an_offset(self, client, writer, new_topic, closing, group):
         events = new_topic(numbers(3))

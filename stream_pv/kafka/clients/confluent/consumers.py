@@ -1,16 +1,17 @@
 import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import cast
 
-from confluent_kafka import OFFSET_END, Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients.base import Headers, Interrupted, Partition, Records
 from stream_pv.kafka.clients.confluent.library import fault, from_list, named, to_list, translated
 from stream_pv.kafka.clients.faults import CALL_TIMEOUT, Attempt, close_quickly
-from stream_pv.kafka.clients.members import LOOKUP_TIMEOUT, GroupMember
+from stream_pv.kafka.clients.members import BEGINNING, LOOKUP_TIMEOUT, GroupMember
 
 log = logging.getLogger(__name__)
 
@@ -141,8 +142,13 @@ class ConfluentMember(GroupMember):
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         partitions = [Partition(item.topic, item.partition) for item in assigned]
-        # librdkafka can seek only in a partition that has started somewhere.
-        consumer.assign(to_list(dict.fromkeys(partitions, OFFSET_END)))
+        # librdkafka can seek only in a partition that has started somewhere, and that must be a
+        # plain offset. It looks "the end" up in the background, and if a seek overtakes the answer
+        # it asks again half a second later and jumps there, over unread records.
+        starts = dict.fromkeys(partitions, 0)
+        with suppress(Interrupted):
+            starts = self._look_up(dict.fromkeys(partitions, BEGINNING)) if partitions else {}
+        consumer.assign(to_list(starts))
         consumer.pause(assigned)
         self._reassigned(partitions, consumer.consumer_group_metadata())
 
