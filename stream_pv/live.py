@@ -31,9 +31,7 @@ class Live:
         self.vitals.count_learned(author, outcomes, repeats)
         if self.vitals.restored:  # the report's axis is the time at which a label was learned
             first = outcomes.compress(outcomes["previous_label"] == UNKNOWN)
-            receipts = first["receipt"]
-            verdicts, p0, p1 = receipts["of"]["verdict"], receipts["p0"], receipts["p1"]
-            self._track.add(first["label"], verdicts, p0, p1, first["weight"], time.time())
+            self._track.add_outcomes(first, time.time())
 
     def engine_status(self) -> EngineStatus | None:
         if not self.vitals.restored:

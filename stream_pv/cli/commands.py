@@ -80,7 +80,7 @@ def replay(**given: Any) -> None:
     replay(given)
 
 
-@takes(o.POLICY, o.FIELDS, [o.CALIBRATION], CONFIG)
+@takes(o.POLICY, o.FIELDS, o.SCORES, CONFIG)
 @cli.command()
 @click.argument("file", type=o.INPUT)
 @click.option("-o", "--output", help="Write the report here. [default: report.html]")

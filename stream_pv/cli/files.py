@@ -27,9 +27,7 @@ def replay(given: make.Given) -> None:
     timed = given["labels"] is not None and schema.time_field is not None
     make.check_late_labels(given, timed, "--labels and --time-field")
     _check_paths([given["file"], given["labels"], given["calibration"]], output)
-    engine = Engine(make.policy(given), make.scoring(given))
-    for held_out in make.held_out(given["calibration"], schema, given["model_version"]):
-        engine.fit(held_out)
+    engine = _warmed_engine(given, schema)
     backtest = Backtest(engine)
     gc.set_threshold(
         100_000
@@ -50,17 +48,23 @@ def report(given: make.Given) -> None:
     from stream_pv.report import render_html, render_json
     from stream_pv.report.from_events import report_from_events
 
-    schema, scoring, path = make.schema(given), make.scoring(given), given["file"]
+    schema, path = make.schema(given), given["file"]
     output = given["output"] or (None if given["json"] else "report.html")
     title = "Standard input" if path == "-" else Path(path).name
     _check_paths([path, given["calibration"]], output)
+    engine = _warmed_engine(given, schema)
     with open_output(output) as stream, _progress_bar() as progress:
-        held_out = make.held_out_events(given["calibration"], schema)
-        events = read_events(path, schema, progress)
-        made = report_from_events(events, make.policy(given), scoring, title, held_out)
+        made = report_from_events(read_events(path, schema, progress), engine, title)
         stream.write(render_json(made) if given["json"] else render_html(made).encode())
     if output not in (None, "-"):
         click.echo(f"Wrote {output}", err=True)
+
+
+def _warmed_engine(given: make.Given, schema: Schema) -> Engine:
+    engine = Engine(make.policy(given), make.scoring(given))
+    for held_out in make.held_out(given["calibration"], schema, given["model_version"]):
+        engine.fit(held_out)
+    return engine
 
 
 def _labels(given: make.Given, schema: Schema, stack: ExitStack) -> InlineLabels | JoinedLabels:

@@ -115,11 +115,8 @@ FIELDS = [
     option("--lower-is-positive", "A low score means positive.", is_flag=True),
 ]
 MODEL_VERSION = option("--model-version", "Version of the held-out scores that name none.")
-CALIBRATION = option(
-    "--calibration", "File of held-out scores and labels to start from.", type=INPUT
-)
 SCORES = [
-    CALIBRATION,
+    option("--calibration", "File of held-out scores and labels to start from.", type=INPUT),
     MODEL_VERSION,
     option("--model", "Score features with logistic, tree, forest or package.module:factory."),
 ]

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
@@ -14,7 +13,7 @@ from stream_pv.errors import UserError
 from stream_pv.files.read import read_events
 from stream_pv.kafka.clients.connection import Connection
 from stream_pv.kafka.settings import Settings
-from stream_pv.records.batches import Events, Schema
+from stream_pv.records.batches import Schema
 
 Given = dict[str, Any]
 
@@ -66,16 +65,14 @@ def schema(given: Given) -> Schema:
     return Schema(scoring(given).score_fields, **named)
 
 
-def held_out_events(path: str | None, of_events: Schema) -> Iterable[Events]:
+def held_out(path: str | None, of_events: Schema, version: str | None) -> list[HeldOut]:
+    if path is None:
+        return []
     # Held-out rows need only a score and a label. With no segment they serve the whole stream.
     named = (of_events.id_field, of_events.time_field, of_events.segment_field)
     optional = [*filter(None, named), of_events.action_field, of_events.weight_field]
-    return () if path is None else read_events(path, of_events, optional=optional)
-
-
-def held_out(path: str | None, of_events: Schema, version: str | None) -> list[HeldOut]:
-    gathered = gather(held_out_events(path, of_events), version)
-    if path is not None and not gathered:
+    gathered = gather(read_events(path, of_events, optional=optional), version)
+    if not gathered:
         raise UserError(f"{path} has no labelled rows. Check --label-field.")
     return gathered
 

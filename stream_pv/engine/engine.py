@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pv.calibration import STATES, VERDICTS
+from stream_pv.calibration.decisions import WARMING
 from stream_pv.engine.held_out import HeldOut
 from stream_pv.engine.model import OnlineModel, Unscorable
 from stream_pv.engine.outcomes import count_outcomes, inline_outcomes
@@ -86,6 +87,8 @@ class Engine:
 
         receipts = np.empty(len(events), self.receipt_dtype)
         receipts["p0"], receipts["p1"], receipts["of"] = made["p0"], made["p1"], made["receipts"]
+        if (warming := made["states"] == WARMING).any():  # those would skew the report's histogram
+            receipts["p0"][warming] = receipts["p1"][warming] = np.nan
         for tally, rows in zip(tallies, places, strict=True):
             receipts["version"][rows] = version_key(tally.version)
         used = scores[np.arange(len(events)), made["models"]] if self.blends else scores[:, 0]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +74,7 @@ class JoinedLabels:
 
     def schedule(self, batches: Iterable[Events]) -> Iterator[Scheduled]:
         live: deque[tuple[int, float]] = deque()  # each block's first row and latest time
-        for events, following in pairwise(chain(in_blocks(batches, _BLOCK), [None])):
+        for events, following in pairwise(chain(in_blocks(batches, repeat(_BLOCK)), [None])):
             assert events is not None
             first, watermark = self._next_row, self._clock
             times, clocks = self._times(events, following)

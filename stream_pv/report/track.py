@@ -80,6 +80,12 @@ class Track:
         bins = np.clip(np.ceil(own[known] * P_VALUE_BINS).astype(np.intp) - 1, 0, P_VALUE_BINS - 1)
         add_up(self.p_values, (classes[known], bins), mass[known])
 
+    def add_outcomes(self, outcomes: NDArray[np.void], x: ArrayLike) -> None:
+        """As `add`, from the engine's table of outcomes."""
+        receipts = outcomes["receipt"]
+        verdicts, p0, p1 = receipts["of"]["verdict"], receipts["p0"], receipts["p1"]
+        self.add(outcomes["label"], verdicts, p0, p1, outcomes["weight"], x)
+
     def confusion(self) -> Confusion:
         return confusion_of(self.counts.sum(axis=0))
 
