@@ -58,7 +58,7 @@ def free_ports(count: int) -> list[int]:
         return [server.getsockname()[1] for server in servers]
 
 
-class _Process:
+class Process:
     """A child that dies with this process, even when this one is killed."""
 
     def __init__(self, command: list[str], log: Path) -> None:
@@ -103,7 +103,7 @@ class Cluster:
         self.nodes = range(nodes)
         self._properties = properties or {}
         self._java = [*JAVA, "-cp", str(fetch_jars() / "*")]
-        self._running: dict[int, _Process] = {}
+        self._running: dict[int, Process] = {}
         names = ("PLAINTEXT", "CONTROLLER", *listeners)
         ports = iter(free_ports(nodes * len(names)))
         self._ports = [{name: next(ports) for name in names} for _ in self.nodes]
@@ -196,7 +196,7 @@ class Cluster:
 
     def _launch(self, node: int) -> None:
         command = [*self._java, "kafka.Kafka", str(self._path(node, "server.properties"))]
-        self._running[node] = _Process(command, self._path(node, "server.log"))
+        self._running[node] = Process(command, self._path(node, "server.log"))
 
     def _await(self, node: int) -> None:
         log = self._path(node, "server.log")

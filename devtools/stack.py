@@ -22,7 +22,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import yaml
 
-from devtools.broker import HOST, Cluster, Unavailable, _Process, free_ports
+from devtools.broker import HOST, Cluster, Process, Unavailable, free_ports
 
 ROOT = Path(__file__).parent.parent
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -46,7 +46,7 @@ class Stack:
         self._ports = dict(zip(_PORTS, free_ports(len(_PORTS)), strict=True))
         self.bootstrap = f"{HOST}:{self._ports[KAFKA]}"
         self.prometheus = f"http://{HOST}:{self._ports[PROMETHEUS]}"
-        self._running: dict[str, _Process] = {}
+        self._running: dict[str, Process] = {}
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -81,7 +81,7 @@ class Stack:
         variables.append(f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         command = [*(definition.get("entrypoint") or _ENTRYPOINTS[service]), *definition["command"]]
         command = ["env", *variables, *(self._local(service, word) for word in command)]
-        self._running[name] = _Process(command, self.log(name))
+        self._running[name] = Process(command, self.log(name))
 
     def run(self, service: str) -> None:
         """Run a service that ends by itself."""

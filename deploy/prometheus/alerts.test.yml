@@ -50,12 +50,13 @@ tests:
               description: The FNR of pay is 25%, more than chance explains.
               runbook: docs/runbook.md#streampvrateabovetarget
 
-  - name: a model version stops paging once it is retired
+  - name: a model version pages while it decides, even if a canary always comes last, and stops once retired
     interval: 1m
     input_series:
       - *info_a
       - *position
-      - { values: 1x9 0x30, series: 'stream_pv_in_service{job="stream-pv", instance="a", model_version="v1"}' }
+      - { values: 0+100x9 900x30, series: 'stream_pv_version_position{job="stream-pv", instance="a", model_version="v1"}' }
+      - { values: 0x40, series: 'stream_pv_in_service{job="stream-pv", instance="a", model_version="v1"}' }
       - { values: 0.05x150, series: 'stream_pv_target_rate{job="stream-pv", instance="a", model_version="v1", rate="fpr"}' }
       - { values: 2000x150, series: 'stream_pv_rate_labels{job="stream-pv", instance="a", model_version="v1", rate="fpr"}' }
       - { values: 0.3x150, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="a", model_version="v1"}' }

@@ -17,7 +17,10 @@ groups:
       # last figures, which must not alert.
       - record: instance_version:stream_pv_serving:info
         expr: |
-          (max_over_time(stream_pv_in_service[10m]) == 1)
+          (
+            max_over_time(stream_pv_in_service[10m]) == 1
+            or sgn(changes(stream_pv_version_position[10m])) == 1
+          )
           * on (job, instance) group_left (app_id) instance:stream_pv_furthest:info
 
       - record: app:stream_pv_target_rate:max

@@ -136,7 +136,9 @@ class Engine:
         )
 
     def observe(self, tally: Tally) -> None:
-        self.versions.use(tally.version).decider.observe(tally.summary)
+        version = self.versions.use(tally.version)
+        version.decider.observe(tally.summary)
+        version.decisions += tally.decisions
         self.position += tally.decisions
 
     def learn(self, outcomes: NDArray[np.void], features: Sequence[Features | None] = ()) -> None:
@@ -184,7 +186,9 @@ class Engine:
 
     def status(self) -> EngineStatus:
         versions = {
-            version.name: VersionStatus(version.decider.status(), self._windows(version.decider))
+            version.name: VersionStatus(
+                version.decider.status(), self._windows(version.decider), version.decisions
+            )
             for version in self.versions
         }
         return EngineStatus(self.policy, self.scoring, versions, +self.confusion, self.position)

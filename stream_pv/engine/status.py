@@ -22,6 +22,7 @@ class VersionStatus:
     """Its thresholds are on the scale where higher means positive: see `Scoring.sign`."""
     windows: Mapping[str, LabelledScores]
     """By score field, or under the online model's name."""
+    decisions: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,9 +24,10 @@ class Version:
     name: str | None
     decider: Decider
     labels: int = 0
+    decisions: int = 0
 
 
-StoredVersion = tuple[str | None, bytes, int]
+StoredVersion = tuple[str | None, bytes, int, int]
 
 
 def version_key(name: str | None) -> int:
@@ -65,14 +66,14 @@ class Versions:
         return version
 
     def dump(self) -> list[StoredVersion]:
-        return [(v.name, v.decider.dump(), v.labels) for v in self._by_key.values()]
+        return [(v.name, v.decider.dump(), v.labels, v.decisions) for v in self._by_key.values()]
 
     def load(self, stored: list[StoredVersion]) -> None:
         self._by_key.clear()
-        for name, data, labels in stored:
+        for name, data, labels, decisions in stored:
             version = self.use(name)
             version.decider.load(data)
-            version.labels = labels
+            version.labels, version.decisions = labels, decisions
 
     def _new_decider(self) -> Decider:
         if self._models == 1:

@@ -124,6 +124,13 @@ def auc(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) 
     return Curve.of(scores, labels, weights).auc
 
 
+def worse_than_chance(area: float, labels: NDArray[np.int8]) -> bool:
+    """Three standard errors below a half, by the Mann-Whitney variance of a random score."""
+    positives = int(np.count_nonzero(labels))
+    negatives = len(labels) - positives
+    return bool(area < 0.5 - 3 * np.sqrt((len(labels) + 1) / (12 * positives * negatives)))
+
+
 def average_precision(
     scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None
 ) -> float | None:

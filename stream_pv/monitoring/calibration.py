@@ -1,18 +1,15 @@
 """The metrics of the shared calibration. Every worker of an application exports the same."""
 
 import heapq
-import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from prometheus_client import Metric
 
 from stream_pv.calibration import STATES, VERDICTS
 from stream_pv.calibration.status import ClassStatus, SegmentStatus, Status
 from stream_pv.engine.status import EngineStatus, VersionStatus
-from stream_pv.evaluation import Confusion, auc
+from stream_pv.evaluation import Confusion, auc, worse_than_chance
 from stream_pv.monitoring.families import Labels, Series, counter, gauge
 
 MAX_SEGMENTS = 1000
@@ -47,6 +44,11 @@ def calibration_metrics(engine: EngineStatus) -> Iterator[Metric]:
         "in_service",
         "1 for the model version used last, 0 for the others.",
         [(labels, labels is versions[-1][0]) for labels, _ in versions],
+    )
+    yield gauge(
+        "version_position",
+        "Decisions that the calibration knows of, by model version.",
+        [(labels, version.decisions) for labels, version in versions],
     )
     yield from _control(statuses, engine.scoring.sign)
     yield from _evidence(statuses, engine.scoring.sign)
@@ -203,15 +205,8 @@ def _quality(versions: _Versions) -> Iterator[Metric]:
     yield gauge(
         "worse_than_chance",
         "1 when the AUC is clearly below 0.5: is --lower-is-positive set the wrong way?",
-        [(labels, _worse_than_chance(area, classes)) for labels, area, classes in areas],
+        [(labels, worse_than_chance(area, classes)) for labels, area, classes in areas],
     )
-
-
-def _worse_than_chance(area: float, classes: NDArray[np.int8]) -> bool:
-    """Three standard errors below a half, by the Mann-Whitney variance of a random score."""
-    positives = int(np.count_nonzero(classes))
-    negatives = len(classes) - positives
-    return area < 0.5 - 3 * math.sqrt((len(classes) + 1) / (12 * positives * negatives))
 
 
 def _matrix(counts: Mapping[tuple[int, str], float]) -> Confusion:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from stream_pv.calibration import VERDICTS
 from stream_pv.calibration.status import ClassStatus
 from stream_pv.engine.status import EngineStatus, VersionStatus
-from stream_pv.evaluation import auc
+from stream_pv.evaluation import auc, worse_than_chance
 
 _CLASSES = (
     ("false-positive rate", "negatives", "reject"),
@@ -20,7 +20,6 @@ _NOTES = {
     "repeated event": "events repeated an earlier id, and did not calibrate again",
     "repeated label": "labels repeated an earlier one",
 }
-_ENOUGH_TO_JUDGE = 10
 
 
 def summarise(status: EngineStatus, decisions: Counter[str], notes: Counter[str]) -> Iterator[str]:
@@ -65,9 +64,7 @@ def _at_the_end(version: VersionStatus, status: EngineStatus) -> Iterator[str]:
         yield f"{calibration.overflowed:,} events were pooled, being past --max-segments"
     for field, (scores, labels, weights) in version.windows.items():
         area = auc(scores, labels, weights)
-        fewest = min(labels.sum(dtype=int), (labels == 0).sum())
-        # Two standard errors, roughly, so that a useless score is not called a reversed one.
-        if area is not None and fewest >= _ENOUGH_TO_JUDGE and area < 0.5 - 0.8 / fewest**0.5:
+        if area is not None and worse_than_chance(area, labels):
             cure = "leave out" if status.scoring.lower_is_positive else "add"
             yield (
                 f"{field!r} is worse than chance (AUC {area:.2f}): "

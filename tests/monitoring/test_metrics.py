@@ -45,7 +45,7 @@ def calibrated(scores, labels, segment=None, **targets):
         decision = calibrator.decide(score, segment=segment)
         calibrator.learn(decision, label)
         seen[label, decision.decision] += 1
-    return VersionStatus(calibrator.status(), {"score": calibrator.labelled_scores()}), seen
+    return VersionStatus(calibrator.status(), {"score": calibrator.labelled_scores()}, 0), seen
 
 
 def scrape(process, versions, **scoring):

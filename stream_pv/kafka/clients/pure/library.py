@@ -9,6 +9,8 @@ from kafka.errors import (
     KafkaConfigurationError,
     KafkaConnectionError,
     KafkaError,
+    KafkaTimeoutError,
+    NodeNotReadyError,
     TopicAuthorizationFailedError,
 )
 from kafka.net.compat import KafkaNetClient
@@ -16,6 +18,7 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 
 from stream_pv.errors import UserError
+from stream_pv.kafka.clients.base import Interrupted
 from stream_pv.kafka.clients.faults import Attempt, close_quickly
 
 
@@ -23,6 +26,8 @@ def fault(attempt: Attempt, error: Exception, topic: str | None = None) -> Excep
     topics = {topic} if topic else set()
     if isinstance(error, TopicAuthorizationFailedError) and error.args:
         topics = error.args[0] if isinstance(error.args[0], set) else topics
+    if isinstance(error, KafkaConnectionError | KafkaTimeoutError | NodeNotReadyError):
+        return Interrupted(f"a broker is down or out of reach ({type(error).__name__})")
     # An error that the library did not expect keeps its code only in the text.
     code = re.search(r"\[Error (\d+)\]", str(error))
     return attempt.fault(int(code[1]) if code else None, str(error), topics)
