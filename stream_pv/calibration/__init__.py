@@ -1,7 +1,8 @@
 """The statistics: windows of labelled scores, p-values, and the decisions they support."""
 
-from stream_pv.calibration.calibrator import METHODS, Calibrator
+from stream_pv.calibration.calibrator import Calibrator
 from stream_pv.calibration.decisions import RECEIPT, STATES, VERDICTS, Decision, Decisions
+from stream_pv.calibration.rule import METHODS
 from stream_pv.calibration.status import Status
 
 __all__ = [

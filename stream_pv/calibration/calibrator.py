@@ -1,52 +1,76 @@
 """The calibrator: decides events at a target error rate and learns from their labels."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sortedcontainers import SortedList
 
+from stream_pv.calibration import checks, describe, snapshot
+from stream_pv.calibration.batch import Batch
 from stream_pv.calibration.chance import Keys, Purpose, key_of, uniform
 from stream_pv.calibration.decisions import (
     ACCEPT,
-    POOLED,
-    READY,
+    MAX_DEPTH,
     RECEIPT,
-    REJECT,
-    REVIEW,
     STATES,
     VERDICTS,
-    WARMING,
     Decision,
     Decisions,
+    Floats,
+    Segments,
+    Table,
+    pack_receipt,
 )
-from stream_pv.calibration.status import ClassStatus, Rate, SegmentStatus, Status
-
-METHODS = ("adaptive", "conformal", "empirical")
-
-
-class _Window:
-    def __init__(self) -> None:
-        self.scores = SortedList()
-        self.by_age = SortedList()
-
-    def add(self, entry: tuple[int, int, float, int], capacity: int) -> None:
-        self.by_age.add(entry)
-        self.scores.add(entry[2])
-        while len(self.scores) > capacity:
-            self.scores.remove(self.by_age.pop(0)[2])
-
-    def discard(self, entry: tuple[int, int, float, int]) -> None:
-        if entry in self.by_age:
-            self.by_age.remove(entry)
-            self.scores.remove(entry[2])
+from stream_pv.calibration.outcomes import (
+    HELD_OUT,
+    OUTCOME,
+    outcomes_of,
+    pack_label,
+    unpack_place,
+)
+from stream_pv.calibration.rule import METHODS, Aim, Numbers, judge, p_value, state_of
+from stream_pv.calibration.shared import Shared, Tally
+from stream_pv.calibration.shift import STEP, Tracker
+from stream_pv.calibration.status import Status
 
 
 class Calibrator:
-    """Turn scores into decisions at a target false-positive or false-negative rate."""
+    """Turn scores into decisions at a target false-positive or false-negative rate.
+
+    A higher score means more likely positive, and `reject` means predicted positive.
+
+    Parameters
+    ----------
+    target_fpr, target_fnr
+        The share of negatives that may be rejected, and of positives that may be accepted.
+        With both, events that are safe for neither get `review`. With neither, the FPR is 0.05.
+    method
+        `adaptive` corrects for drift and for late or selective labels. `conformal` and
+        `empirical` test against a plain rolling window.
+    window
+        The most scores kept for each class; by default 100 / target, and at least 2,000.
+    confidence
+        The probability with which a window's threshold is to be within the target.
+    audit_rate
+        The share of decisions marked `audit`, to be labelled whatever was decided.
+    seed
+        Varies the draws that break ties and choose audits.
+    fallback_threshold
+        While warming, reject scores at or above this and accept the rest.
+    max_segments
+        Segments after this many share the windows of the whole stream.
+
+    Examples
+    --------
+    >>> calibrator = Calibrator(target_fpr=0.05)
+    >>> calibrator.fit(scores=range(99), labels=[0] * 99)
+    >>> decision = calibrator.decide(96.5, id="e1")
+    >>> decision.decision, decision.p0, decision.state
+    ('reject', 0.03, 'ready')
+    >>> calibrator.learn(decision, label=1)
+    """
 
     def __init__(
         self,
@@ -61,74 +85,36 @@ class Calibrator:
         fallback_threshold: float | None = None,
         max_segments: int = 1000,
     ) -> None:
-        self.method, self.window, self.confidence = method, window, confidence
-        self.audit_rate, self.seed = audit_rate, seed
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+        if window is not None and not (window >= 1 and window % 1 == 0):
+            raise ValueError(f"window must be a whole number, at least 1, not {window!r}")
+        checks.check_share("confidence", confidence)
+        if not 0 <= audit_rate <= 1:
+            raise ValueError(f"audit_rate must be from 0 to 1, not {audit_rate!r}")
+        if fallback_threshold is not None and math.isnan(fallback_threshold):
+            raise ValueError("fallback_threshold must be a number, not NaN")
+        if max_segments < 0:
+            raise ValueError(f"max_segments cannot be negative, as {max_segments!r} is")
+        self.method, self.window, self.confidence = method, window and int(window), confidence
+        self.audit_rate, self.seed = audit_rate, int(seed)
         self.fallback_threshold, self.max_segments = fallback_threshold, max_segments
-        self._windows = {0: (_Window(), _Window())}
-        self._names: dict[str, int] = {}
-        self._clock = 0
-        self.retarget(target_fpr, target_fnr)
+        self._empirical = method == "empirical"
+        self._shared = Shared(self._aim_at(target_fpr, target_fnr), max_segments)
+        self._trackers: dict[Hashable, Tracker] = {}
+        self._next_position = 0
+
+    @property
+    def target_fpr(self) -> float | None:
+        return self._shared.aims[0].target or None
+
+    @property
+    def target_fnr(self) -> float | None:
+        return self._shared.aims[1].target or None
 
     def retarget(self, target_fpr: float | None, target_fnr: float | None) -> None:
-        """Aim at new targets, keeping the scores."""
-        self.target_fpr = 0.05 if target_fpr is None and target_fnr is None else target_fpr
-        self.target_fnr = target_fnr
-        self._levels = (self.target_fpr or 0.0, target_fnr or 0.0)
-        self._needed = [math.ceil(1 / t - 1 - 1e-9) if t else 0 for t in self._levels]
-        self._capacity = self.window or max(2000, 100 * max(self._needed))
-
-    def _p(self, window: _Window, score: float, label: int, u: float) -> float:
-        n = len(window.scores)
-        left, right = window.scores.bisect_left(score), window.scores.bisect_right(score)
-        beyond = left if label else n - right
-        if self.method == "empirical":
-            return float((beyond + right - left) / n) if n else 1.0
-        return float((beyond + u * (right - left) + 1) / (n + 1))
-
-    def _warm(self, segment: int) -> bool:
-        return segment in self._windows and all(
-            len(w.scores) >= n for w, n in zip(self._windows[segment], self._needed, strict=True)
-        )
-
-    def _decide(self, score: float, key: int, name: str | None, action: int, at: int) -> Decision:
-        if not math.isfinite(score):
-            raise ValueError(f"a score must be finite, not {score}")
-        segment = 0 if name is None else key_of(name)
-        own = self._warm(segment)
-        windows = self._windows[segment if own else 0]
-        state = READY if own else POOLED if self._warm(0) else WARMING
-        u = uniform(key, self.seed, Purpose.TIES)
-        p0, p1 = (self._p(windows[label], score, label, u) for label in (0, 1))
-        level0, level1 = self._levels
-        n0, n1 = (len(w.scores) for w in windows)
-        strict = self.method == "empirical"
-        reject = n0 >= self._needed[0] and (p0 < level0 if strict else p0 <= level0)
-        accept = n1 >= self._needed[1] and (p1 < level1 if strict else p1 <= level1)
-        if state == WARMING and self.fallback_threshold is not None:
-            verdict = REJECT if score >= self.fallback_threshold else ACCEPT
-        elif reject and not (accept and p1 * level0 < p0 * level1):
-            verdict = REJECT
-        elif accept or not level1:
-            verdict = ACCEPT
-        else:
-            verdict = REVIEW if level0 or state == WARMING else REJECT
-        audit = uniform(key, self.seed, Purpose.AUDIT) < self.audit_rate
-        through = action == 0 if action >= 0 else audit or verdict == ACCEPT
-        receipt = np.array([(score, at, key, segment, verdict, audit, through)], RECEIPT)
-        return Decision(
-            VERDICTS[verdict],
-            p0,
-            p1,
-            STATES[state],
-            audit,
-            level0,
-            level1,
-            n0,
-            n1,
-            score,
-            through,
-            receipt,
-        )
+        """Aim at new targets, keeping the scores and the steering."""
+        self._shared.retarget(self._aim_at(target_fpr, target_fnr))
 
     def decide(
         self,
@@ -139,173 +125,266 @@ class Calibrator:
         action: bool | None = None,
         key: int | None = None,
     ) -> Decision:
-        """Decide one event."""
+        """Decide one event.
+
+        `action` is True if the event was really blocked, where another system does the blocking.
+        `key` may stand in for `id`, when `key_of(id)` is known already.
+        """
+        if not math.isfinite(score):
+            raise checks.bad_score(score)
+        score, shared, empirical = float(score), self._shared, self._empirical
+        position = shared.clock
         if key is None:
-            key = self._clock if id is None else key_of(id)
-        self._admit(segment)
-        self._clock += 1
-        return self._decide(score, key, segment, -1 if action is None else action, self._clock - 1)
+            key = position if id is None else key_of(id)
+        if segment is None:
+            segment_key, tests = 0, shared.overall.cached or shared.overall.tests()
+        else:
+            segment_key = key_of(segment)
+            tests = shared.tests_for(shared.admit(str(segment), 1))
+        (window0, window1, centred0, centred1, n0, n1, level0, level1,
+         aim0, aim1, rounds0, rounds1, otherwise, warm, own) = tests  # fmt: skip
+
+        tracker = self._tracker(None)
+        tracker.fresh.append(score)
+        centred = shared.frame.remove(score, tracker.shift) if shared.frame else score
+        below0, up_to0 = window0.count(centred if centred0 else score)
+        below1, up_to1 = window1.count(centred if centred1 else score)
+        tied0, tied1 = up_to0 - below0, up_to1 - below1
+        draw = uniform(int(key), self.seed, Purpose.TIES) if tied0 or tied1 else 0.0
+        p0 = p_value(n0 - up_to0, tied0, n0, draw, empirical)
+        p1 = p_value(below1, tied1, n1, draw, empirical)
+        if not warm and self.fallback_threshold is not None:
+            otherwise = bool(score >= self.fallback_threshold)
+        verdict, fired0, fired1 = judge(p0, p1, level0, level1, otherwise, empirical)
+
+        audit = bool(self.audit_rate and self._audited(int(key)))
+        let_through = audit or verdict == ACCEPT if action is None else not action
+        depth = int(math.sqrt(p0) * MAX_DEPTH)
+        receipt = bytearray(
+            pack_receipt(score, centred, position, segment_key, depth, aim0, aim1, rounds0,
+                         rounds1, fired0, fired1, own, verdict, audit, let_through)
+        )  # fmt: skip
+        shared.note(receipt, tracker.shift)
+        state = state_of(warm, shared.biased, segment is not None and not own)
+        return Decision(
+            VERDICTS[verdict], p0, p1, STATES[state], audit, level0, level1, n0, n1, score,
+            let_through, np.ndarray(1, RECEIPT, receipt),
+        )  # fmt: skip
 
     def decide_many(
         self,
         scores: ArrayLike,
         keys: Keys,
-        segments: Sequence[str | None] | None = None,
+        segments: Segments = None,
         actions: NDArray[np.int8] | None = None,
         source: Hashable = None,
     ) -> Decisions:
-        """Decide a batch without changing shared state."""
-        rows = [
-            self._decide(
-                score,
-                int(keys[i]),
-                None if segments is None else segments[i],
-                -1 if actions is None else int(actions[i]),
-                self._clock + i,
-            )
-            for i, score in enumerate(np.asarray(scores, float).tolist())
-        ]
+        """Decide a batch. Shared state changes only when its `tally` is given to `observe`.
 
-        def column(name: str) -> Any:
-            return np.array([getattr(row, name) for row in rows])
+        `keys` are `keys_of(ids)`. An action is 1 for blocked, 0 for let through and -1 for
+        unknown. Each `source`, such as an input partition, has its own estimate of the shift.
+        """
+        raw, keys = checks.checked_scores(scores), np.asarray(keys, np.uint64)
+        size, shared = len(raw), self._shared
+        checks.check_lengths(size, keys=keys, segments=segments, actions=actions)
+        batch = Batch(shared, segments)
+        tests = batch.tests
+        centred = self._follow(raw, source)
+        p0, p1 = batch.p_values(raw, centred, keys, self.seed, self._empirical)
+        otherwise: Numbers = tests.otherwise
+        if self.fallback_threshold is not None:
+            otherwise = np.where(tests.warm, otherwise, raw >= self.fallback_threshold)
+        verdicts, *fired = judge(p0, p1, tests.level0, tests.level1, otherwise, self._empirical)
+        audits = self._audited(keys) if self.audit_rate else np.zeros(size, bool)
+        let_through = audits | (verdicts == ACCEPT)
+        if actions is not None:
+            let_through = np.where(np.less(actions, 0), let_through, np.equal(actions, 0))
 
-        return Decisions(
-            np.array([VERDICTS.index(row.decision) for row in rows], np.uint8),
-            column("p0"),
-            column("p1"),
-            np.array([STATES.index(row.state) for row in rows], np.uint8),
-            column("audit"),
-            column("level0"),
-            column("level1"),
-            column("n0"),
-            column("n1"),
-            np.concatenate([row.receipt for row in rows]),
-            [] if segments is None else [n for n in dict.fromkeys(segments) if n is not None],
+        start = max(shared.clock, self._next_position)
+        self._next_position = start + size
+        receipts = np.empty(size, RECEIPT)
+        receipts["score"], receipts["centred"] = raw, centred
+        receipts["position"] = np.arange(start, start + size)
+        receipts["segment"], receipts["own"] = batch.segment_keys, tests.own
+        receipts["depth"] = np.sqrt(p0) * MAX_DEPTH
+        receipts["aims"].T[0], receipts["aims"].T[1] = (
+            np.float16(tests.aim0),
+            np.float16(tests.aim1),
         )
+        receipts["rounds"].T[0], receipts["rounds"].T[1] = tests.rounds0, tests.rounds1
+        receipts["fired"].T[0], receipts["fired"].T[1] = fired
+        receipts["verdict"], receipts["audit"] = verdicts, audits
+        receipts["let_through"] = let_through
+        pooled = np.greater(batch.segment_keys != 0, tests.own)
+        return Decisions(
+            verdicts.astype(np.uint8),
+            p0,
+            p1,
+            np.full(size, state_of(tests.warm, shared.biased, pooled), np.uint8),
+            audits,
+            np.full(size, tests.level0, float),
+            np.full(size, tests.level1, float),
+            np.full(size, tests.n0, np.int64),
+            np.full(size, tests.n1, np.int64),
+            receipts,
+            batch.new_segments,
+            self._shift(source),
+        )
+
+    def p_values(self, scores: ArrayLike, segment: str | None = None) -> tuple[Floats, Floats]:
+        """Return p0 and p1 for each score, changing nothing. Ties are drawn by array index."""
+        raw, shared = checks.checked_scores(np.ravel(scores)), self._shared
+        batch = Batch(
+            shared, None, shared.by_name.get(str(segment)) if segment is not None else None
+        )
+        centred = shared.frame.remove(raw, self._shift(None)) if shared.frame else raw
+        keys = np.arange(len(raw), dtype=np.uint64)
+        p0, p1 = batch.p_values(raw, centred, keys, self.seed, self._empirical)
+        return p0.reshape(np.shape(scores)), p1.reshape(np.shape(scores))
 
     def record_action(self, decision: Decision, blocked: bool) -> None:
         """Say what really happened to an event, before its label is learned."""
-        decision.receipt["let_through"] = decision.let_through = not blocked
+        self._shared.record_action(decision.receipt, blocked)
+        decision.let_through = not blocked
 
     def record_actions(self, decisions: Decisions, blocked: NDArray[np.bool_]) -> None:
         """Say what really happened to a batch, before its tally is taken."""
-        decisions.receipts["let_through"] = ~blocked
+        decisions.receipts["let_through"] = np.logical_not(blocked)
 
     def tally(self, decisions: Decisions) -> bytes:
-        """Summarise a batch for `observe`."""
-        return msgspec.msgpack.encode((len(decisions), decisions.segment_names))
+        """Summarise a batch for `observe`, here or on another worker."""
+        tally = self._shared.tally(decisions.receipts, decisions.new_segments, decisions.shift)
+        return msgspec.msgpack.encode(tally)
 
     def observe(self, tally: bytes) -> None:
-        """Count a batch of decisions into shared state."""
-        count, names = msgspec.msgpack.decode(tally)
-        self._clock += count
-        for name in names:
-            self._admit(name)
-
-    def _admit(self, name: str | None) -> None:
-        if name is not None and name not in self._names and len(self._names) < self.max_segments:
-            self._names[name] = key_of(name)
-            self._windows[key_of(name)] = (_Window(), _Window())
+        """Count a batch of decisions into shared state, before its labels are learned."""
+        self._shared.observe(msgspec.msgpack.decode(tally, type=Tally))
 
     def learn(self, decision: Decision, label: int, weight: float = 1.0) -> None:
-        """Learn an event's label, or correct it."""
-        self.learn_many(decision.receipt, [label], [weight], [decision.label], [decision.weight])
+        """Learn an event's label. A repeat counts once, and a new label replaces the old one.
+
+        `weight` is the number of events that this label stands for.
+        """
+        if label not in checks.LABELS:
+            raise checks.bad_label(label)
+        if not 0 <= weight < math.inf:
+            raise checks.bad_weight(weight)
+        label, weight = checks.LABELS[label], min(weight, checks.HEAVIEST)
+        if label == decision.label and weight == decision.weight:
+            return
+        shared, receipt = self._shared, decision.receipt.tobytes()
+        position, segment = unpack_place(receipt)
+        delay = shared.clock - 1 - position
+        if decision.label >= 0 and decision.weight >= checks.LIGHTEST:
+            shared.learn(receipt + pack_label(decision.weight, delay, -1), decision.label, segment)
+        if weight >= checks.LIGHTEST:
+            shared.learn(receipt + pack_label(weight, delay, 1), label, segment)
         decision.label, decision.weight = label, weight
 
     def learn_many(
         self,
-        receipts: NDArray[np.void],
+        receipts: Table,
         labels: ArrayLike,
         weights: ArrayLike,
         previous_labels: ArrayLike | None = None,
         previous_weights: ArrayLike | None = None,
     ) -> None:
-        """Learn a batch of labels. A previous label of -1 means none."""
-        new = np.asarray(labels).tolist()
-        old = [-1] * len(new) if previous_labels is None else np.asarray(previous_labels).tolist()
-        for row, label, previous in zip(receipts.tolist(), new, old, strict=True):
-            if label not in (0, 1):
-                raise ValueError(f"a label must be 0 or 1, not {label!r}")
-            score, position, key, segment, verdict, *_ = row
-            for known in {0, segment} & self._windows.keys():
-                if previous >= 0:
-                    self._windows[known][previous].discard((position, key, score, verdict))
-                self._windows[known][int(label)].add(
-                    (position, key, score, verdict), self._capacity
-                )
+        """Learn a batch of labels. Each replaces its previous label, unless that is -1."""
+        new, heft = checks.checked_labels(labels), checks.checked_weights(weights)
+        checks.check_lengths(
+            len(receipts), labels=new, weights=heft, previous_labels=previous_labels
+        )
+        rows = outcomes_of(receipts)
+        rows["weight"], rows["delay"] = heft, self._shared.clock - 1 - rows["position"]
+        if previous_labels is not None and (known := np.greater_equal(previous_labels, 0)).any():
+            old = checks.checked_labels(previous_labels)
+            given = 1.0 if previous_weights is None else previous_weights
+            old_heft = checks.checked_weights(np.where(known, given, 0))
+            changed = (old != new) | (old_heft != heft)
+            # Each row is preceded by one that takes back the previous label.
+            rows, new = rows.repeat(2), np.column_stack([old, new]).ravel()
+            rows["weight"], rows["sign"][::2] = (
+                np.column_stack([old_heft, heft]).ravel() * changed.repeat(2),
+                -1,
+            )
+        counted = rows["weight"] >= checks.LIGHTEST
+        self._shared.learn_many(rows.compress(counted), new[counted])
 
-    def fit(
-        self, scores: ArrayLike, labels: ArrayLike, segments: Sequence[str | None] | None = None
-    ) -> None:
-        """Warm-start from held-out scores."""
-        receipts = np.zeros(np.size(scores), RECEIPT)
-        receipts["score"], receipts["position"], receipts["verdict"] = scores, self._clock - 1, 3
-        receipts["key"] = np.random.default_rng(self.seed).permutation(len(receipts))
+    def fit(self, scores: ArrayLike, labels: ArrayLike, segments: Segments = None) -> None:
+        """Add held-out scores, for a warm start.
+
+        They count as older than any live event, and in a random order among themselves, so that
+        a window too small for them all holds a fair sample, however they were sorted or split.
+        """
+        raw, known, shared = (
+            checks.checked_scores(scores),
+            checks.checked_labels(labels),
+            self._shared,
+        )
+        checks.check_lengths(len(raw), labels=known, segments=segments)
+        rows = np.zeros(len(raw), OUTCOME)
+        rows["score"] = raw
+        rows["centred"] = shared.frame.remove(raw, shared.shift) if shared.frame else raw
+        numbers = np.arange(shared.held_out, shared.held_out + len(raw), dtype=np.uint64)
+        rows["position"] = -1 - uniform(numbers, self.seed, Purpose.TIES) * 2**52
+        rows["weight"], rows["sign"], rows["stratum"] = 1.0, 1, HELD_OUT
         if segments is not None:
-            for name in dict.fromkeys(segments):
-                self._admit(name)
-            receipts["segment"] = [0 if name is None else key_of(name) for name in segments]
-        self.learn_many(receipts, labels, np.ones(len(receipts)))
-
-    def p_values(
-        self, scores: ArrayLike, segment: str | None = None
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return p0 and p1 for each score, changing nothing."""
-        size = np.size(scores)
-        decisions = self.decide_many(scores, np.arange(size, dtype=np.uint64), [segment] * size)
-        return decisions.p0, decisions.p1
-
-    def labelled_scores(
-        self, segment: str | None = None
-    ) -> tuple[NDArray[np.float64], NDArray[np.int8], NDArray[np.float64]]:
-        """Return the scores, labels and weights in the live windows."""
-        sides = [w.scores for w in self._windows[0 if segment is None else self._names[segment]]]
-        labels = np.repeat(np.array([0, 1], np.int8), [len(side) for side in sides])
-        return np.array([*sides[0], *sides[1]]), labels, np.ones(len(labels))
+            pools = {s: shared.admit(str(s), 0) for s in dict.fromkeys(segments) if s is not None}
+            keys: dict[str | None, int] = {name: pool.key for name, pool in pools.items() if pool}
+            rows["segment"] = np.array([keys.get(name, 0) for name in segments], np.uint64)
+        shared.fit(rows, known)
 
     def status(self) -> Status:
         """Describe the calibrator now."""
+        return describe.status(self._shared)
 
-        def side(window: _Window, label: int) -> ClassStatus:
-            made = [entry[3] for entry in window.by_age if entry[3] < 3]
-            rate = None
-            if n := len(made):
-                value = made.count(ACCEPT if label else REJECT) / n
-                half = 1.96 * math.sqrt(value * (1 - value) / n + 0.96 / n**2)
-                low, high = ((value + 1.92 / n + d) / (1 + 3.84 / n) for d in (-half, half))
-                rate = Rate(value, low, high, n)
-            size, level = len(window.scores), self._levels[label]
-            rank = int(level * (size + 1))
-            threshold = window.scores[rank - 1 if label else -rank] if rank else None
-            needed = max(0, self._needed[label] - size)
-            return ClassStatus(size, self._capacity, needed, level, threshold, rate)
-
-        def segment(key: int) -> SegmentStatus:
-            state = "ready" if self._warm(key) else "pooled" if self._warm(0) else "warming"
-            return SegmentStatus(state, *map(side, self._windows[key], (0, 1)))
-
-        confusion = {
-            (label, name): float(sum(e[3] == v for e in self._windows[0][label].by_age))
-            for label in (0, 1)
-            for v, name in enumerate(VERDICTS)
-        }
-        segments = {name: segment(key) for name, key in self._names.items()}
-        return Status(
-            self.target_fpr, self.target_fnr, segment(0), segments, confusion, {}, 0, 0, 0
-        )
+    def labelled_scores(
+        self, segment: str | None = None
+    ) -> tuple[Floats, NDArray[np.int8], Floats]:
+        """Return the scores, labels and weights in the windows, with the classes' true shares."""
+        return describe.labelled_scores(self._shared, segment)
 
     def dump(self) -> bytes:
         """Serialise the shared state."""
-        windows = {key: [list(w.by_age) for w in pair] for key, pair in self._windows.items()}
-        return msgspec.msgpack.encode((0, self._clock, self._names, windows))
+        return snapshot.dump(self._shared)
 
     def load(self, data: bytes) -> None:
-        """Replace the shared state with a dump."""
-        version, self._clock, self._names, windows = msgspec.msgpack.decode(data)
-        if version != 0:
-            raise ValueError(f"unknown calibration format {version}")
-        self._windows = {key: (_Window(), _Window()) for key in windows}
-        for key, pair in windows.items():
-            for window, entries in zip(self._windows[key], pair, strict=True):
-                for entry in entries:
-                    window.add(tuple(entry), self._capacity)
+        """Replace the shared state with a dump, keeping this calibrator's settings and targets."""
+        self._shared = snapshot.load(data, self._shared.aims, self.max_segments)
+        self._trackers.clear()
+        self._next_position = 0
+
+    def _aim_at(self, fpr: float | None, fnr: float | None) -> tuple[Aim, Aim]:
+        checks.check_share("target_fpr", fpr)
+        checks.check_share("target_fnr", fnr)
+        if fpr is None and fnr is None:
+            fpr = 0.05
+        settings = self.method, self.window, self.confidence
+        return Aim.at(fpr and float(fpr), *settings), Aim.at(fnr and float(fnr), *settings)
+
+    def _audited(self, keys: Numbers) -> Numbers:
+        return uniform(keys, self.seed, Purpose.AUDIT) < self.audit_rate
+
+    def _shift(self, source: Hashable) -> float:
+        return self._trackers[source].shift if source in self._trackers else self._shared.shift
+
+    def _tracker(self, source: Hashable) -> Tracker:
+        """A source's tracker, with room for another score."""
+        tracker = self._trackers.get(source)
+        if tracker is None:
+            tracker = self._trackers[source] = Tracker(self._shared.shift)
+        elif len(tracker.fresh) == STEP:
+            tracker.update(self._shared.template)
+        return tracker
+
+    def _follow(self, scores: Floats, source: Hashable) -> Floats:
+        """Take the shift out of a source's scores, each by what the scores before it showed."""
+        centred, frame, done = scores.copy(), self._shared.frame, 0
+        while done < len(scores):
+            tracker = self._tracker(source)
+            piece = scores[done : done + STEP - len(tracker.fresh)]
+            tracker.fresh.frombytes(piece.tobytes())
+            if frame:
+                centred[done : done + len(piece)] = frame.remove(piece, tracker.shift)
+            done += len(piece)
+        return centred

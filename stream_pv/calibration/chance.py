@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     TIES = 1
     AUDIT = 2
     BLEND = 3
+    THINNING = 4
 
 
 def key_of(id: str | int) -> int:

@@ -1,0 +1,62 @@
+"""Refusing bad input before it changes anything."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stream_pv.calibration.decisions import Floats
+
+LABELS: dict[object, int] = {0: 0, 1: 1, -1: 0}
+# Weights are held within these, so that their squares can be summed.
+LIGHTEST, HEAVIEST = 1e-100, 1e100
+
+
+def check_share(name: str, value: float | None) -> None:
+    if value is not None and not 0 < value < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.05, not {value!r}")
+
+
+def check_lengths(count: int, **columns: object) -> None:
+    for name, column in columns.items():
+        if column is not None and (not hasattr(column, "__len__") or len(column) != count):
+            raise ValueError(f"expected {count} {name}, one for each event")
+
+
+def bad_score(score: object) -> ValueError:
+    return ValueError(f"a score must be a finite number, not {score!r}")
+
+
+def bad_label(label: object) -> ValueError:
+    return ValueError(f"a label must be 1 or True, or else 0, -1 or False, not {label!r}")
+
+
+def bad_weight(weight: object) -> ValueError:
+    return ValueError(f"a weight must be finite and not negative, not {weight!r}")
+
+
+def checked_scores(scores: ArrayLike) -> Floats:
+    column = np.atleast_1d(np.asarray(scores, float))
+    if column.ndim > 1:
+        raise ValueError(f"expected one score for each event, not an array of shape {column.shape}")
+    if not np.isfinite(column).all():
+        raise bad_score(column[~np.isfinite(column)].item(0))
+    return column
+
+
+def checked_labels(labels: ArrayLike) -> NDArray[np.uint8]:
+    column = np.asarray(labels)
+    if column.ndim != 1:
+        raise ValueError(f"expected one label for each event, not an array of shape {column.shape}")
+    positive = column == 1
+    known = positive | (column == 0) | (column == -1)
+    if not known.all():
+        raise bad_label(column[~known].item(0))
+    checked: NDArray[np.uint8] = positive.astype(np.uint8)
+    return checked
+
+
+def checked_weights(weights: ArrayLike) -> Floats:
+    column = np.asarray(weights, float)
+    good = np.isfinite(column) & (column >= 0)
+    if not good.all():
+        raise bad_weight(column[~good].item(0))
+    return column.clip(max=HEAVIEST)

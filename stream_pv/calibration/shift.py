@@ -1,0 +1,148 @@
+"""The shift of recent unlabelled scores, which shows drift long before their labels do.
+
+Recent scores are fitted as a mix of the two labelled windows, moved by a shift. A wave of
+positives then changes the mix, and leaves the shift alone.
+"""
+
+import math
+from array import array
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_pv.calibration.decisions import Floats, Table
+from stream_pv.calibration.rule import Numbers
+
+STEP = 250
+
+_RANKS = (np.arange(24) + 0.5) / 24
+_SHARES = np.linspace(0, 1, 51)[:, None]
+_FINE_RANKS = (np.arange(100) + 0.5) / 100
+FEWEST_SCORES, _FEWEST_POSITIVES = 200, 20
+
+# In standard deviations of the negatives. Sampling noise alone is a misfit of about 0.07.
+_POOR_FIT = 0.25
+_LEAP = 0.5
+_PROOF, _PROOF_DECAY = 0.05, 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """The scale on which drift is a shift, and where the median negative sits on it."""
+
+    log_odds: bool
+    anchor: float
+
+    def to_scale(self, scores: Floats) -> Floats:
+        if not self.log_odds:
+            return scores.clip(-1e100, 1e100)
+        inside = scores.clip(1e-15, 1 - 1e-15)
+        log_odds: Floats = np.log(inside / (1 - inside))
+        return log_odds
+
+    def remove(self, scores: Numbers, shift: float) -> Numbers:
+        """Take a shift out of scores, with arithmetic that rounds alike for floats and arrays."""
+        if not self.log_odds or not shift:
+            return scores - shift
+        inside = (scores > 0) & (scores < 1)
+        chance = scores * inside
+        return chance / (chance + (1 - chance) * math.exp(shift)) + (scores - chance)
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """The quantiles that scores would have with no shift, for each share of positives.
+
+    `usual` is the row for the usual share, and `spread` the standard deviation of the negatives.
+    """
+
+    frame: Frame
+    quantiles: Floats
+    usual: int
+    spread: float
+
+    @classmethod
+    def of(
+        cls, negatives: Table, positives: Table, frame: Frame, share: float
+    ) -> "Template | None":
+        """Return None if the windows cannot tell a shift from a change in the mix."""
+        if len(negatives) < FEWEST_SCORES or len(positives) < _FEWEST_POSITIVES:
+            return None
+        own = [frame.to_scale(_quantiles(sample)) for sample in (negatives, positives)]
+        points = np.sort(np.concatenate(own))
+        below0, below1 = (np.interp(points, each, _FINE_RANKS, 0, 1) for each in own)
+        # Row i climbs from 2i to 2i + 1, so that one interpolation inverts them all.
+        rows = 2 * np.arange(len(_SHARES))[:, None]
+        mixed = (below0 + _SHARES * (below1 - below0) + rows).ravel()
+        quantiles = np.interp(_RANKS + rows, mixed, np.tile(points, len(_SHARES)))
+        # Without the anchor, a bias in the fit would be learned by the windows and added again.
+        low, median, high = own[0][[16, 50, 84]].tolist()
+        if high - low < 1e-100:
+            return None
+        usual = round(share * (len(_SHARES) - 1))
+        return cls(frame, quantiles - median + frame.anchor, usual, (high - low) / 2)
+
+    def fit(self, quantiles: Floats) -> tuple[Floats, Floats]:
+        """For each share of positives, the best shift and its misfit, in units of `spread`."""
+        gaps = self.frame.to_scale(quantiles) - self.quantiles
+        shifts = gaps.sum(axis=1) / len(_RANKS)
+        gaps -= shifts[:, None]
+        return shifts, np.sqrt(np.vecdot(gaps, gaps) / len(_RANKS)) / self.spread
+
+
+def frame_for(negatives: Table, positives: Table) -> Frame | None:
+    """Choose the frame, once the negatives are enough to show it."""
+    if len(negatives) < FEWEST_SCORES:
+        return None
+    scores = np.concatenate([negatives["score"], positives["score"]])
+    log_odds = bool(scores.min() >= 0 and scores.max() <= 1)
+    quantiles = Frame(log_odds, 0.0).to_scale(_quantiles(negatives))
+    return Frame(log_odds, float(quantiles[len(_FINE_RANKS) // 2]))
+
+
+def ranked(scores: Floats) -> Floats:
+    return np.sort(scores)[(_RANKS * len(scores)).astype(np.intp)]
+
+
+def stepped(quantiles: Floats) -> bool:
+    """Whether scores pile up on a few values. Such scores do not slide."""
+    return bool(np.count_nonzero(quantiles[1:] == quantiles[:-1]) > len(quantiles) / 4)
+
+
+def _quantiles(sample: Table) -> Floats:
+    scores = sample["centred"]
+    order = scores.argsort()
+    totals = sample["weight"][order].cumsum()
+    quantiles: Floats = scores[order[totals.searchsorted(_FINE_RANKS * totals[-1])]]
+    return quantiles
+
+
+class Tracker:
+    """The shift of one source of events, fitted anew to each `STEP` of its scores."""
+
+    def __init__(self, shift: float) -> None:
+        self.shift = shift
+        self.fresh = array("d")
+        self._case_for_a_leap = 0.0
+
+    def update(self, template: Template | None) -> None:
+        quantiles = ranked(np.frombuffer(self.fresh))
+        self.fresh = array("d")
+        if template is None or stepped(quantiles):
+            return
+        shifts, misfit = template.fit(quantiles)
+        moves = (shifts - self.shift) / template.spread
+        # A tie goes to the smaller move, and one past what the usual mix explains is suspect.
+        low, high = sorted([0.0, moves.item(template.usual)])
+        cost = misfit + 0.01 * np.abs(moves) + 0.2 * (moves - moves.clip(low, high)) ** 2
+        # A flood of positives looks much like a leap upwards, so a leap has to be proved.
+        best, modest = cost.argmin(), (cost + (moves > _LEAP)).argmin()
+        self._case_for_a_leap += cost.item(modest) - cost.item(best) - _PROOF_DECAY
+        self._case_for_a_leap = max(self._case_for_a_leap, 0.0)
+        if self._case_for_a_leap < _PROOF:
+            best = modest
+        else:
+            self._case_for_a_leap = 0.0
+        # Positives of a new kind fit badly, and must not raise the threshold.
+        if misfit[best] < _POOR_FIT or moves[best] < 0:
+            self.shift = shifts.item(best)

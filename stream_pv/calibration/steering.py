@@ -1,0 +1,72 @@
+"""What the errors seen teach: how far to move the level, and whether to follow the shift."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_pv.calibration.decisions import Floats
+
+_GAIN = 0.4
+# The level stays between about twice the target and a twentieth of it.
+_LOOSEST, _TIGHTEST = -0.7, 3.0
+
+# Trust is counted in shares of the quantile loss. It is earned slowly, and lost at once.
+_MOST_TRUST = 0.05
+_MOST_EARNED = 0.01
+_PRESUMPTION = 0.003
+
+
+@dataclass(slots=True)
+class Steering:
+    """Two bounded running sums.
+
+    Attributes
+    ----------
+    tightening
+        The log-odds by which the level lies below the target.
+    trust
+        The evidence that taking the shift out of scores steadies their tail.
+    standing
+        The number of refreshes whose errors the level answers for.
+    """
+
+    tightening: float = 0.0
+    trust: float = 0.0
+    standing: int = 0
+
+    def level(self, target: float) -> float:
+        if not self.tightening:
+            return target
+        return target / (target + (1 - target) * math.exp(self.tightening))
+
+    def integrate(self, excess: float, target: float, age: float) -> None:
+        """Answer an `excess` of errors, made by the level of `age` refreshes ago on average.
+
+        The gain falls with that age, so the loop is stable however late labels are.
+        """
+        change = _GAIN * excess / (target * (1 - target)) / (2 + age)
+        self.tightening = min(max(self.tightening + change, _LOOSEST), _TIGHTEST)
+
+    def distrust(self) -> None:
+        self.trust = -_MOST_TRUST
+
+    def weigh(self, raw: Floats, centred: Floats, target: float, presume: bool) -> None:
+        """Compare how well one threshold marks the top `target` share, with and without shifts.
+
+        Where they do equally well, trust drifts up if `presume`, and down otherwise.
+        """
+        before, after = _quantile_loss(raw, target), _quantile_loss(centred, target)
+        if before <= 0:
+            return
+        gain = min(1 - after / before + (_PRESUMPTION if presume else -_PRESUMPTION), _MOST_EARNED)
+        if self.trust >= 0 and gain < -_MOST_TRUST:
+            # The shift made the errors, and it is dropped: the level need not answer for them.
+            self.tightening, self.standing = 0.0, 0
+        self.trust = min(max(self.trust + gain, -_MOST_TRUST), _MOST_TRUST)
+
+
+def _quantile_loss(scores: Floats, target: float) -> float:
+    rank = min(int((1 - target) * len(scores)), len(scores) - 1)
+    excess = scores - np.partition(scores, rank)[rank]
+    return float((excess * ((excess > 0) - target)).mean())
