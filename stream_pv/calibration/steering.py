@@ -14,7 +14,7 @@ _LOOSEST, _TIGHTEST = -0.7, 3.0
 # Trust is counted in shares of the quantile loss. It is earned slowly, and lost at once.
 _MOST_TRUST = 0.05
 _MOST_EARNED = 0.01
-_PRESUMPTION = 0.003
+_PRESUMPTION = 0.012
 
 
 @dataclass(slots=True)
@@ -27,13 +27,10 @@ class Steering:
         The log-odds by which the level lies below the target.
     trust
         The evidence that taking the shift out of scores steadies their tail.
-    standing
-        The number of refreshes whose errors the level answers for.
     """
 
     tightening: float = 0.0
     trust: float = 0.0
-    standing: int = 0
 
     def level(self, target: float) -> float:
         if not self.tightening:
@@ -48,6 +45,9 @@ class Steering:
         change = _GAIN * excess / (target * (1 - target)) / (2 + age)
         self.tightening = min(max(self.tightening + change, _LOOSEST), _TIGHTEST)
 
+    def presume_trust(self) -> None:
+        self.trust = self.trust or _MOST_EARNED
+
     def distrust(self) -> None:
         self.trust = -_MOST_TRUST
 
@@ -60,9 +60,6 @@ class Steering:
         if before <= 0:
             return
         gain = min(1 - after / before + (_PRESUMPTION if presume else -_PRESUMPTION), _MOST_EARNED)
-        if self.trust >= 0 and gain < -_MOST_TRUST:
-            # The shift made the errors, and it is dropped: the level need not answer for them.
-            self.tightening, self.standing = 0.0, 0
         self.trust = min(max(self.trust + gain, -_MOST_TRUST), _MOST_TRUST)
 
 

@@ -37,7 +37,7 @@ class Track:
         self.presumed = bytearray()
         self.history = History()
         self.steering = Steering()
-        self.seen = self.rounds = self.stretch = 0
+        self.seen = self.rounds = self.stretch = self.room = self.patience = 0
         self._schedule()
         self.sample: Table = np.empty(0, SAMPLE)
         self.rolling = None if aim.method == "adaptive" else RollingWindow(aim.capacity, [], None)
@@ -57,9 +57,8 @@ class Track:
 
     @property
     def centred(self) -> bool:
-        """Whether the shift is taken out. The stream starts with it, and a segment without."""
-        trust = self.steering.trust
-        return self.aim.follows_shift and (trust >= 0 if self.overall else trust > 0)
+        """Whether the shift is taken out. Labels must first have shown that it does no harm."""
+        return self.aim.follows_shift and self.steering.trust > 0
 
     @cached_property
     def window(self) -> Window:
@@ -115,7 +114,8 @@ class Track:
         self.sample["weight"] = weights
         self.__dict__.pop("window", None)
         self.rounds = (self.rounds + 1) % 2**16
-        self.steering.standing += 1
+        if held_out and self.overall:
+            self.steering.presume_trust()  # A model with held-out scores has stopped learning.
         steerable = self.aim.target and self.rolling is None and not selection.blind(self.label)
         if learned and steerable:
             self._steer(rows, weights)
@@ -128,7 +128,7 @@ class Track:
                 self._weigh_shift(frame)
 
     def _schedule(self) -> None:
-        self.room: int = self._step()
+        self.room = self._step()
         # A burst of errors brings the refresh forward.
         self.patience = max(10, round(2 * self.room * self.aim.target))
 
@@ -142,7 +142,7 @@ class Track:
     def _steer(self, rows: Table, weights: Floats) -> None:
         aims = rows["aims"][:, self.label].astype(float)
         ages = np.uint16(self.rounds) - rows["rounds"][:, self.label]
-        mine = (rows["own"] != self.overall) & (aims > 0) & (ages <= self.steering.standing)
+        mine = (rows["own"] != self.overall) & (aims > 0)
         if mine.any():
             errors = (rows["fired"][:, self.label] - aims) * mine
             # A young window's few errors count no more, each, than those of a full one.
@@ -155,8 +155,12 @@ class Track:
             self.steering.distrust()
             return
         rows, side = self.history.rows, -1 if self.label else 1
-        raw, centred = (side * frame.to_scale(rows[name].copy()) for name in ("score", "centred"))
-        self.steering.weigh(raw, centred, self.aim.target, presume=self.overall)
+        shifted = rows["score"] != rows["centred"]
+        if np.count_nonzero(shifted) >= FEWEST_SCORES:
+            raw, centred = (
+                side * frame.to_scale(rows[name][shifted]) for name in ("score", "centred")
+            )
+            self.steering.weigh(raw, centred, self.aim.target, presume=self.overall)
 
 
 def stretch_of(positions: Integers) -> int:

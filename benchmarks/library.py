@@ -1,0 +1,102 @@
+"""The library's speed beside crepes, in CPU time.
+
+python -m benchmarks.library
+"""
+
+import time
+
+import numpy as np
+from crepes import ConformalClassifier
+
+from benchmarks.streams import simulate
+from stream_pv import Calibrator
+from stream_pv.calibration.chance import keys_of
+
+WINDOW = 10_000
+BATCH = 5000
+
+
+def microseconds_each(work, count):
+    started = time.process_time()
+    work()
+    return (time.process_time() - started) / count * 1e6
+
+
+def warmed(held_out, events, segments=0, **settings):
+    """A calibrator fitted on `held_out` events, a stream to give it, and the stream's segments."""
+    stream = simulate("flat", 0, held_out + events)
+    names = np.array([f"s{number}" for number in range(segments)] or [None], object)
+    names = np.random.default_rng(0).choice(names, held_out + events).tolist()
+    calibrator = Calibrator(**settings)
+    calibrator.fit(stream.scores[:held_out], stream.labels[:held_out], names[:held_out])
+    return calibrator, stream.scores[held_out:], stream.labels[held_out:], names[held_out:]
+
+
+def one_at_a_time(held_out, events, **settings):
+    calibrator, scores, labels, names = warmed(held_out, events, **settings)
+    rows = list(zip(scores.tolist(), labels.tolist(), names, strict=True))
+
+    def work():
+        for score, label, name in rows:
+            calibrator.learn(calibrator.decide(score, segment=name), label)
+
+    return microseconds_each(work, events)
+
+
+def in_batches(held_out, events, **settings):
+    calibrator, scores, labels, names = warmed(held_out, events, **settings)
+    keys, weights = keys_of(range(events)), np.ones(BATCH)
+
+    def work():
+        for start in range(0, events, BATCH):
+            rows = slice(start, start + BATCH)
+            decisions = calibrator.decide_many(scores[rows], keys[rows], names[0] and names[rows])
+            calibrator.observe(calibrator.tally(decisions))
+            calibrator.learn_many(decisions.receipts, labels[rows], weights)
+
+    return microseconds_each(work, events)
+
+
+def p_values(count):
+    calibrator, scores, _, _ = warmed(WINDOW, count, window=WINDOW)
+    return microseconds_each(lambda: calibrator.p_values(scores), count)
+
+
+def crepes(count=10_000):
+    """Class-conditional p-values for both classes: online, then against a fixed calibration."""
+    stream = simulate("flat", 0, WINDOW + count)
+    alphas = np.column_stack([stream.scores, -stream.scores])
+    own = alphas[np.arange(len(alphas)), stream.labels]
+    bins, new, labels = stream.labels[:WINDOW], alphas[WINDOW:], stream.labels[WINDOW:]
+    model = ConformalClassifier().fit(own[:WINDOW], bins=bins)
+    online = microseconds_each(
+        lambda: model.predict_p_online(new, np.array([0, 1]), labels, bins=labels), count
+    )
+    return online, microseconds_each(lambda: model.predict_p(new, bins=labels), count)
+
+
+def main():
+    def show(work, cost, beside, theirs):
+        print(
+            f"| {work} | {cost:.2f} | {beside} | {theirs:.2f} | {theirs / cost:.2f} |", flush=True
+        )
+
+    print("| work | µs an event | beside | µs an event | speed ratio |\n|---|--:|---|--:|--:|")
+    online, offline = crepes()
+    show("`p_values`, 1,000,000 scores", p_values(1_000_000), "crepes `predict_p`", offline)
+    for name, loop, events in [
+        ("`decide` + `learn`", one_at_a_time, 300_000),
+        ("`decide_many` + `learn_many`", in_batches, 1_000_000),
+    ]:
+        for method in ("adaptive", "conformal"):
+            cost = loop(WINDOW, events, window=WINDOW, method=method)
+            show(f"{name}, `{method}`, window 10,000", cost, "crepes `predict_p_online`", online)
+        base = loop(WINDOW, events)
+        show(
+            f"{name}, window 1,000,000", loop(1_200_000, events, window=1_000_000), "defaults", base
+        )
+        show(f"{name}, 1,000 segments", loop(200_000, events, segments=1000), "defaults", base)
+
+
+if __name__ == "__main__":
+    main()
