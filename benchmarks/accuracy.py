@@ -10,7 +10,18 @@ import numpy as np
 import pyarrow.csv
 from scipy.stats import norm
 
-from benchmarks.streams import DRIFTING, STEADY, Labelling, Stream, late, measure, run, simulate
+from benchmarks.streams import (
+    DRIFTING,
+    STEADY,
+    Labelling,
+    Stream,
+    by_class,
+    by_decision,
+    late,
+    measure,
+    run,
+    simulate,
+)
 from benchmarks.thresholds import PEERS, run_peer
 from stream_pv import Calibrator
 from stream_pv.calibration.decisions import REJECT
@@ -122,14 +133,6 @@ def rare(options):
         return measure(verdicts, stream.labels, 0.001)
 
     table("A rare class", ["rate", "TPR"], [averaged(trial, options.seeds, "rate", "power")])
-
-
-def by_class(positive, held):
-    return np.where(positive, 1, 0.1)
-
-
-def by_decision(if_held, otherwise):
-    return lambda positive, held: np.where(held, if_held, otherwise)
 
 
 def selective(options):

@@ -67,6 +67,14 @@ def late(delay, chance=Labelling.chance):
     return Labelling(chance, lambda positive, held: delay)
 
 
+def by_class(positive, held):
+    return np.where(positive, 1, 0.1)
+
+
+def by_decision(if_held, otherwise):
+    return lambda positive, held: np.where(held, if_held, otherwise)
+
+
 @dataclass
 class Run:
     verdicts: np.ndarray

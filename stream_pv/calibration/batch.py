@@ -1,6 +1,8 @@
 """Testing many scores at once, each against the windows of its own segment."""
 
 from collections import Counter
+from itertools import chain
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -65,15 +67,13 @@ class Batch:
         windows = [tests.window1 if label else tests.window0 for tests in self._distinct]
         if all(window is windows[0] for window in windows):
             return windows[0].count_many(scores)
-        counts = np.empty((2, len(scores)))
         if len(scores) < _WORTH_GROUPING * len(windows):
-            pairs = zip(self._which.tolist(), scores.tolist(), strict=True)
-            counts[:] = list(
-                zip(*[windows[which].count(score) for which, score in pairs], strict=True)
-            )
-        else:
-            order = self._which.argsort()
-            groups = np.split(order, np.bincount(self._which).cumsum()[:-1])
-            for window, own in zip(windows, groups, strict=True):
-                counts[0, own], counts[1, own] = window.count_many(scores[own])
-        return counts[0], counts[1]
+            counters = np.array([window.count for window in windows], object)[self._which]
+            pairs = map(call, counters.tolist(), scores.tolist())
+            flat = np.fromiter(chain.from_iterable(pairs), float, 2 * len(scores))
+            return flat[::2], flat[1::2]
+        below, up_to = np.empty((2, len(scores)))
+        groups = np.split(self._which.argsort(), np.bincount(self._which).cumsum()[:-1])
+        for window, own in zip(windows, groups, strict=True):
+            below[own], up_to[own] = window.count_many(scores[own])
+        return below, up_to

@@ -88,7 +88,7 @@ class Selection:
         """Read the ledger. `stretch` is the number of events that a window covers."""
         frontier, length = ledger.frontier, _LONG_RUN * max(stretch, 2000)
         sums = ledger.between(frontier - length, frontier)
-        if _labels(sums).sum() >= 0.999 * sums[:, DECIDED].sum():
+        if _all_labelled(sums):
             return Selection(ripe=frontier, long_run=sums)
 
         lags, reach = _lags(ledger), ledger.reach.max(axis=0)
@@ -121,6 +121,8 @@ class Selection:
         A class's weights are all equal unless its labels are significantly selective.
         """
         weights = np.ones((2, STRATA))
+        if _all_labelled(self.long_run):
+            return weights
         lit = (_labels(self.long_run) > 0) & (self.long_run[:, DECIDED] > 0) & ~self.dark
         long_run, ratios = self.long_run[lit], self.ratios[lit]
         # Weights that come with the labels are the sampling design, known better than inferred.
@@ -147,6 +149,11 @@ class Selection:
 
 def _labels(sums: Floats) -> Floats:
     return sums[..., LABELS] + sums[..., LABELS + 1]
+
+
+def _all_labelled(sums: Floats) -> bool:
+    totals = sums.sum(axis=0)
+    return bool(_labels(totals) >= 0.999 * totals[DECIDED])
 
 
 def _uneven(found: Floats, decided: Floats, spread: Floats) -> bool:

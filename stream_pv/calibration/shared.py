@@ -79,7 +79,7 @@ class Shared:
 
     def tests_for(self, pool: Pool | None) -> Tests:
         """A segment's own tests, or the whole stream's until it has labels enough."""
-        if pool is not None and (pool.cached or pool.warm) and (tests := pool.tests()).warm:
+        if pool is not None and (tests := pool.cached or pool.tests()).warm:
             return tests
         return self.overall.tests()
 

@@ -20,7 +20,7 @@ from stream_pv.calibration.windows import RollingWindow
 FORMAT = 1
 
 _SHARED = ("clock", "overflowed", "held_out", "shift", "biased")
-_TRACK = ("seen", "rounds", "room", "patience", "sample", "stretch")
+_TRACK = ("seen", "rounds", "room", "patience", "sample", "stretch", "presumed_until")
 
 
 def dump(shared: Shared) -> bytes:

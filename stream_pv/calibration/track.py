@@ -37,7 +37,7 @@ class Track:
         self.presumed = bytearray()
         self.history = History()
         self.steering = Steering()
-        self.seen = self.rounds = self.stretch = self.room = self.patience = 0
+        self.seen = self.rounds = self.stretch = self.room = self.patience = self.presumed_until = 0
         self._schedule()
         self.sample: Table = np.empty(0, SAMPLE)
         self.rolling = None if aim.method == "adaptive" else RollingWindow(aim.capacity, [], None)
@@ -117,8 +117,11 @@ class Track:
         if held_out and self.overall:
             self.steering.presume_trust()  # A model with held-out scores has stopped learning.
         steerable = self.aim.target and self.rolling is None and not selection.blind(self.label)
+        if selection.presuming:
+            self.presumed_until = ledger.clock
         if learned and steerable:
-            self._steer(rows, weights)
+            # Decisions made under a presumption since dropped were strict on purpose.
+            self._steer(rows, weights, since=0 if selection.presuming else self.presumed_until)
             if (
                 frame
                 and self.aim.follows_shift
@@ -134,15 +137,20 @@ class Track:
 
     def _step(self) -> int:
         """The number of labels from the last refresh to the next."""
-        step = self.seen // 16 if self.overall else max(self.seen // 3, 16)
+        if self.overall:
+            step = self.seen // 16
+        else:
+            step = max(self.seen // 3 if self.aim.target else self.seen, 16)
         if self.seen < self.aim.needed:
             step = min(step, self.aim.needed - self.seen)
-        return max(1, min(step, max(self.aim.capacity // 4, 64)))
+        # A refresh copies the history, which must stay a small cost for each label.
+        longest = max(self.aim.capacity // 4, min(self.aim.kept // 100, self.aim.capacity), 64)
+        return max(1, min(step, longest))
 
-    def _steer(self, rows: Table, weights: Floats) -> None:
+    def _steer(self, rows: Table, weights: Floats, since: int) -> None:
         aims = rows["aims"][:, self.label].astype(float)
         ages = np.uint16(self.rounds) - rows["rounds"][:, self.label]
-        mine = (rows["own"] != self.overall) & (aims > 0)
+        mine = (rows["own"] != self.overall) & (aims > 0) & (rows["position"] >= since)
         if mine.any():
             errors = (rows["fired"][:, self.label] - aims) * mine
             # A young window's few errors count no more, each, than those of a full one.

@@ -1,0 +1,215 @@
+"""Error rates on streams with a known truth. benchmarks/accuracy.py has the long runs."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from benchmarks.streams import (
+    Labelling,
+    Stream,
+    by_class,
+    by_decision,
+    late,
+    measure,
+    run,
+    simulate,
+)
+from stream_pv import Calibrator
+from stream_pv.calibration.chance import keys_of
+from stream_pv.calibration.decisions import ACCEPT, REJECT, REVIEW
+
+
+def rate(calibrator, stream, labelling, skip=None, label=0):
+    verdicts = run(calibrator, stream, labelling, batch=1000).verdicts
+    target = calibrator.target_fnr if label else calibrator.target_fpr
+    return measure(verdicts, stream.labels, target, skip, label)
+
+
+def sampling_error(target, count):
+    """Three and a half standard errors, relative to the target."""
+    return 3.5 * np.sqrt((1 - target) / target / count)
+
+
+@pytest.mark.parametrize("method", ["adaptive", "conformal"])
+@pytest.mark.parametrize("ten_valued", [False, True])
+@pytest.mark.parametrize("target", [0.01, 0.05, 0.2])
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_stationary_stream_lands_on_target(method, ten_valued, target, label):
+    stream = simulate("flat", 0, positives=0.3)
+    if ten_valued:
+        stream.scores = (1.5 * stream.scores + 3).clip(0, 9).round()
+    calibrator = Calibrator(**{"target_fnr" if label else "target_fpr": target}, method=method)
+    verdicts = run(calibrator, stream, late(0), batch=2000).verdicts
+    tolerance = sampling_error(target, 0.9 * np.sum(stream.labels == label))
+    assert measure(verdicts, stream.labels, target, label=label)["rate"] == pytest.approx(
+        1, tolerance
+    )
+
+
+@pytest.mark.parametrize(("apart", "reviews"), [(2, True), (4, False)])
+def test_two_targets_are_both_kept_and_both_spent_where_there_is_review(apart, reviews):
+    stream = simulate("flat", 0, positives=0.3, apart=apart)
+    verdicts = run(Calibrator(0.05, 0.05), stream, late(0), batch=1000).verdicts
+    assert (verdicts[20_000:] == REVIEW).any() == reviews
+    for label in (0, 1):
+        spent = measure(verdicts, stream.labels, 0.05, label=label)["rate"]
+        tolerance = sampling_error(0.05, 0.9 * np.sum(stream.labels == label))
+        assert spent == pytest.approx(1, tolerance) if reviews else spent < 1
+
+
+@pytest.mark.parametrize("probabilities", [False, True])
+@pytest.mark.parametrize("name", ["step", "wave"])
+def test_drift_is_followed_before_its_labels_arrive(name, probabilities):
+    measured = rate(Calibrator(), simulate(name, 0, probabilities=probabilities), late(5000))
+    assert measured["rate"] == pytest.approx(1, abs=0.05)
+    assert measured["tracking"] < 0.25
+    assert measured["power"] > 0.61
+
+
+def test_a_shift_that_does_not_move_the_tail_is_ignored():
+    assert rate(Calibrator(), simulate("bulk", 0), late(5000))["tracking"] < 0.17
+
+
+@pytest.mark.parametrize(("share", "mean"), [(0.8, 2), (1.0, 2), (0.8, 4)])
+def test_a_fraud_wave_does_not_raise_the_threshold(share, mean):
+    stream, rng = simulate("flat", 0, 45_000), np.random.default_rng(1)
+    fraud = 40_000 + np.flatnonzero(rng.random(5000) < share)
+    stream.scores[fraud], stream.labels[fraud] = rng.normal(mean, 1, len(fraud)), 1
+    verdicts = run(Calibrator(), stream, late(5000), batch=500).verdicts
+    assert np.mean(verdicts[fraud] == REJECT) > np.mean(stream.scores[fraud] > 1.645) - 0.05
+
+
+@pytest.mark.parametrize(
+    "labelling",
+    [
+        late(2000, by_class),
+        late(2000, by_decision(0.1, 1)),
+        late(2000, by_decision(1, 0.05)),
+        Labelling(delay=by_decision(0, 20_000)),
+        Labelling(delay=by_decision(20_000, 0)),
+    ],
+)
+def test_selective_labels_are_corrected_in_decisions_and_in_the_live_rate(labelling):
+    stream = simulate("flat", 0, 300_000)
+    result = run(Calibrator(), stream, labelling, batch=1000, scrape_from=100_000)
+    true = measure(result.verdicts, stream.labels, 0.05, skip=100_000)["rate"]
+    assert true == pytest.approx(1, abs=0.15)
+    assert np.mean(result.exported) / 0.05 == pytest.approx(true, rel=0.2)
+    assert result.state == "ready"
+
+
+def test_labels_too_late_to_wait_for_in_full_are_thinned():
+    calibrator, stream = Calibrator(fallback_threshold=1.5), simulate("flat", 0, 800_000)
+    measured = rate(calibrator, stream, Labelling(delay=by_decision(150_000, 0)), skip=450_000)
+    assert measured["rate"] == pytest.approx(1, abs=0.15)
+    assert len(calibrator.dump()) < 8_000_000
+
+
+def test_with_no_label_for_rejected_events_the_target_is_a_bound_until_audits_come():
+    stream, never = simulate("flat", 0), late(0, by_decision(0, 1))
+    result = run(Calibrator(), stream, never, batch=1000)
+    assert result.state == "biased"
+    assert 0.035 < np.mean(result.verdicts[60_000:] == REJECT) < 0.05
+    audited = rate(Calibrator(audit_rate=0.05), stream, never, skip=60_000)
+    assert audited["rate"] == pytest.approx(1, abs=0.2)
+    assert audited["power"] > 0.59
+
+
+@pytest.mark.parametrize(("label", "chance"), [(0, by_decision(1, 0)), (1, by_decision(0, 1))])
+def test_one_sided_labels_leave_a_seeded_threshold_standing(label, chance):
+    calibrator = Calibrator(target_fnr=0.05) if label else Calibrator()
+    held_out = simulate("flat", 1, 20_000)
+    calibrator.fit(held_out.scores, held_out.labels)
+    measured = rate(calibrator, simulate("flat", 0), late(0, chance), label=label)
+    overall = calibrator.status().overall
+    assert measured["rate"] == pytest.approx(1, abs=0.35)
+    assert overall.state == "biased"
+    assert (overall.positives if label else overall.negatives).error_rate is None
+
+
+@pytest.mark.parametrize("supplied", [False, True])
+def test_labels_that_depend_on_another_systems_action_are_weighted(supplied):
+    calibrator, stream, rng = Calibrator(), simulate("flat", 0), np.random.default_rng(1)
+    verdicts = []
+    for rows in np.split(np.arange(200_000), 200):
+        blocked = stream.scores[rows] > 1
+        actions = None if supplied else blocked.astype(np.int8)
+        made = calibrator.decide_many(stream.scores[rows], keys_of(rows), actions=actions)
+        calibrator.observe(calibrator.tally(made))
+        kept = ~blocked | (rng.random(1000) < 0.2)
+        weights = np.where(blocked & supplied, 5.0, 1.0)
+        calibrator.learn_many(made.receipts[kept], stream.labels[rows][kept], weights[kept])
+        verdicts.append(made.verdicts)
+    assert measure(np.concatenate(verdicts), stream.labels, 0.05)["rate"] == pytest.approx(1, 0.1)
+
+
+def test_the_target_holds_in_each_segment():
+    flat = simulate("flat", 0, 90_000)
+    groups = np.arange(90_000) % 3
+    stream = Stream(flat.scores + groups, flat.labels, [f"g{group}" for group in groups])
+    calibrator = Calibrator()
+    verdicts = run(calibrator, stream, late(0), batch=500).verdicts
+    for group in range(3):
+        measured = measure(verdicts[group::3], flat.labels[group::3], 0.05)
+        assert measured["rate"] == pytest.approx(1, sampling_error(0.05, 24_000))
+    assert [calibrator.decide(0.0, segment=name).state for name in ("g0", "new")] == [
+        "ready",
+        "pooled",
+    ]
+
+
+def test_live_rates_are_exact_counts_when_every_event_is_labelled():
+    calibrator, stream = Calibrator(), simulate("surge", 0, 40_123)
+    verdicts = run(calibrator, stream, late(0), batch=700).verdicts
+    status = calibrator.status()
+    for label, side, wrong in [
+        (0, status.overall.negatives, REJECT),
+        (1, status.overall.positives, ACCEPT),
+    ]:
+        live, own = side.error_rate, verdicts[stream.labels == label]
+        assert min(len(own), 10_000) <= live.labels <= min(len(own), 10_500)
+        count = binomtest(int(np.sum(own[-int(live.labels) :] == wrong)), int(live.labels))
+        assert live.value == count.statistic
+        assert (live.low, live.high) == pytest.approx(count.proportion_ci(method="wilson"))
+    span = int(sum(status.confusion.values()))
+    assert status.confusion[1, "reject"] == np.sum((verdicts & stream.labels)[-span:])
+    assert status.coverage == {"accept": 1, "reject": 1}
+
+
+def test_status_measures_delay_coverage_and_class_shares():
+    calibrator = Calibrator()
+    run(calibrator, simulate("flat", 0, 100_000), late(3000, by_decision(1, 0.2)), batch=200)
+    status = calibrator.status()
+    assert status.label_delay == pytest.approx(3100, abs=100)
+    assert status.coverage == pytest.approx({"accept": 0.2, "reject": 1}, abs=0.01)
+    _, labels, weights = calibrator.labelled_scores()
+    assert np.average(labels, weights=weights) == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("held_labelled", [1, 0.1])
+def test_workers_with_stale_state_and_erratic_delays_hold_the_target(held_labelled):
+    stream, rng = simulate("wave", 0, 450_000), np.random.default_rng(1)
+    workers, backlogs, verdicts = [Calibrator() for _ in range(3)], [[], [], []], []
+    for turn, rows in enumerate(np.split(np.arange(450_000), 150)):
+        shares = [rows[worker::3] for worker in range(3)]
+        made = [
+            worker.decide_many(stream.scores[own], keys_of(own), source=0)
+            for worker, own in zip(workers, shares, strict=True)
+        ]
+        verdicts.append(np.column_stack([decisions.verdicts for decisions in made]).ravel())
+        for author, backlog, own, decisions in zip(workers, backlogs, shares, made, strict=True):
+            kept = (decisions.verdicts == ACCEPT) | (rng.random(1000) < held_labelled)
+            backlog.append((decisions.receipts[kept], stream.labels[own][kept]))
+            tally = author.tally(decisions)
+            # For 100,000 events nobody's labels come; otherwise each worker's come in fits.
+            due = [] if 60 <= turn < 94 or (rng.random() < 0.6 and turn < 149) else backlog[:]
+            del backlog[: len(due)]
+            for worker in workers:
+                worker.observe(tally)
+                for receipts, labels in due:
+                    worker.learn_many(receipts, labels, np.ones(len(labels)))
+    measured = measure(np.concatenate(verdicts), stream.labels, 0.05)
+    assert measured["rate"] == pytest.approx(1, abs=0.15)
+    assert workers[0].dump() == workers[1].dump() == workers[2].dump()
+    assert workers[0].status().overall.state == "ready"
+    assert workers[0].status().overall.negatives.error_rate.value == pytest.approx(0.05, abs=0.025)
