@@ -32,7 +32,7 @@ class Fixed(Rolling):
 
 
 class TextbookAci(Rolling):
-    """Adaptive conformal inference (Gibbs and Candès, 2021) with their gain of 0.005."""
+    """Adaptive conformal inference: each label moves the level by 0.005 * (target - error)."""
 
     def learn(self, scores, labels, rejected):
         super().learn(scores, labels, rejected)

@@ -269,7 +269,7 @@ class Calibrator:
             raise checks.bad_label(label)
         if not 0 <= weight < math.inf:
             raise checks.bad_weight(weight)
-        label, weight = checks.LABELS[label], min(weight, checks.HEAVIEST)
+        label, weight = checks.LABELS[label], min(float(weight), checks.HEAVIEST)
         if label == decision.label and weight == decision.weight:
             return
         shared, receipt = self._shared, decision.receipt.tobytes()

@@ -21,7 +21,7 @@ _FINE_RANKS = (np.arange(100) + 0.5) / 100
 FEWEST_SCORES, _FEWEST_POSITIVES = 200, 20
 
 # In standard deviations of the negatives. Sampling noise alone is a misfit of about 0.07.
-_POOR_FIT = 0.25
+_POOR_FIT, _NO_FIT = 0.25, 2.0
 _LEAP = 0.5
 _PROOF, _PROOF_DECAY = 0.05, 0.01
 
@@ -69,6 +69,9 @@ class Template:
         if len(negatives) < FEWEST_SCORES or len(positives) < _FEWEST_POSITIVES:
             return None
         own = [frame.to_scale(_quantiles(sample)) for sample in (negatives, positives)]
+        low, median, high = own[0][[16, 50, 84]].tolist()
+        if high - low < 1e-100:
+            return None
         points = np.sort(np.concatenate(own))
         below0, below1 = (np.interp(points, each, _FINE_RANKS, 0, 1) for each in own)
         # Row i climbs from 2i to 2i + 1, so that one interpolation inverts them all.
@@ -76,9 +79,6 @@ class Template:
         mixed = (below0 + _SHARES * (below1 - below0) + rows).ravel()
         quantiles = np.interp(_RANKS + rows, mixed, np.tile(points, len(_SHARES)))
         # Without the anchor, a bias in the fit would be learned by the windows and added again.
-        low, median, high = own[0][[16, 50, 84]].tolist()
-        if high - low < 1e-100:
-            return None
         usual = round(share * (len(_SHARES) - 1))
         return cls(frame, quantiles - median + frame.anchor, usual, (high - low) / 2)
 
@@ -144,5 +144,5 @@ class Tracker:
         else:
             self._case_for_a_leap = 0.0
         # Positives of a new kind fit badly, and must not raise the threshold.
-        if misfit[best] < _POOR_FIT or moves[best] < 0:
+        if misfit[best] < (_POOR_FIT if moves[best] > 0 else _NO_FIT):
             self.shift = shifts.item(best)

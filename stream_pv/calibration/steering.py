@@ -56,14 +56,17 @@ class Steering:
 
         Where they do equally well, trust drifts up if `presume`, and down otherwise.
         """
-        before, after = _quantile_loss(raw, target), _quantile_loss(centred, target)
+        # Far outliers in a heavy tail would drown what happens at the threshold.
+        near, far = np.quantile(raw, [1 - target, 1 - target / 4])
+        cap = 10 * (far - near) or math.inf
+        before, after = _quantile_loss(raw, target, cap), _quantile_loss(centred, target, cap)
         if before <= 0:
             return
         gain = min(1 - after / before + (_PRESUMPTION if presume else -_PRESUMPTION), _MOST_EARNED)
         self.trust = min(max(self.trust + gain, -_MOST_TRUST), _MOST_TRUST)
 
 
-def _quantile_loss(scores: Floats, target: float) -> float:
+def _quantile_loss(scores: Floats, target: float, cap: float) -> float:
     rank = min(int((1 - target) * len(scores)), len(scores) - 1)
-    excess = scores - np.partition(scores, rank)[rank]
+    excess = np.minimum(scores - np.partition(scores, rank)[rank], cap)
     return float((excess * ((excess > 0) - target)).mean())

@@ -1,6 +1,8 @@
 """P-values and the decision rule, against counts made here."""
 
+import doctest
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,3 +149,9 @@ def test_bad_input_is_refused_and_changes_nothing(fault):
     with pytest.raises(ValueError, match=r"must|expected|cannot"):
         fault(calibrator)
     assert calibrator.dump() == before
+
+
+def test_the_manual_s_examples_run():
+    page = Path(__file__).parents[2] / "docs" / "library.md"
+    failed, tried = doctest.testfile(str(page), module_relative=False)
+    assert (failed, tried > 10) == (0, True)

@@ -70,6 +70,13 @@ def test_a_shift_that_does_not_move_the_tail_is_ignored():
     assert rate(Calibrator(), simulate("bulk", 0), late(5000))["tracking"] < 0.17
 
 
+def test_heavy_tailed_scores_lose_nothing_to_the_shift():
+    flat = simulate("flat", 0, 100_000)
+    measured = rate(Calibrator(), Stream(np.exp(3 * flat.scores), flat.labels), late(2000))
+    assert measured["rate"] == pytest.approx(1, abs=0.05)
+    assert measured["power"] > 0.61
+
+
 @pytest.mark.parametrize(("share", "mean"), [(0.8, 2), (1.0, 2), (0.8, 4)])
 def test_a_fraud_wave_does_not_raise_the_threshold(share, mean):
     stream, rng = simulate("flat", 0, 45_000), np.random.default_rng(1)
