@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import psutil
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from devtools import topics
 from devtools.workers import Application, WorkerProcess, eventually
@@ -110,7 +110,10 @@ def await_commits(app: Application, worker: WorkerProcess, late: bool) -> None:
     def done(topic: str, markers: int = 0) -> bool:
         if not worker.alive:
             raise RuntimeError(worker.log)
-        partitions = probe.committed([TopicPartition(topic, p) for p in range(PARTITIONS)], 60)
+        try:
+            partitions = probe.committed([TopicPartition(topic, p) for p in range(PARTITIONS)], 60)
+        except KafkaException:  # a new broker is still choosing the group's coordinator
+            return False
         return all(p.offset + markers >= probe.get_watermark_offsets(p, 60)[1] for p in partitions)
 
     for role in ("events", "labels")[: 1 + late]:

@@ -1,6 +1,5 @@
 """`replay` and `report`: the commands that work on files."""
 
-import gc
 import sys
 import tempfile
 import time
@@ -9,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from stream_pv.cli import settings as make
 from stream_pv.engine.engine import Engine
@@ -25,13 +25,14 @@ from stream_pv.replay.summary import summarise
 def replay(given: make.Given) -> None:
     schema, output = make.schema(given), given["output"]
     timed = given["labels"] is not None and schema.time_field is not None
+    if not timed:  # a file or variable that also serves the daemon may set these
+        source = click.get_current_context().get_parameter_source
+        unset = {"label_timeout": None, "unlabelled": "ignore"}
+        given |= {k: v for k, v in unset.items() if source(k) != ParameterSource.COMMANDLINE}
     make.check_late_labels(given, timed, "--labels and --time-field")
     _check_paths([given["file"], given["labels"], given["calibration"]], output)
     engine = _warmed_engine(given, schema)
     backtest = Backtest(engine)
-    gc.set_threshold(
-        100_000
-    )  # decisions form no cycles, and tracing them takes a third of the time
     with ExitStack() as stack:
         labels = _labels(given, schema, stack)
         writer = stack.enter_context(DecisionWriter(output))

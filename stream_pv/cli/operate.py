@@ -9,7 +9,7 @@ from stream_pv.cli import settings as make
 from stream_pv.engine.engine import Engine
 from stream_pv.errors import UserError
 from stream_pv.kafka import topics
-from stream_pv.kafka.application import administer, reachable, read_charter, seeds
+from stream_pv.kafka.application import administer, check_source, reachable, read_charter, seeds
 from stream_pv.kafka.clients import connect
 from stream_pv.ledger.charter import retargeted
 from stream_pv.ledger.ledger import check_founding
@@ -39,6 +39,7 @@ def check(given: make.Given) -> None:
         if charter.founding is None:
             click.echo(f"ok  application {settings.app_id}: new")
             return
+        check_source(charter.founding, settings)
         joined = admin.partition_counts([settings.join_topic, settings.pending_topic])
         topics.check_internal(admin, settings.calibration_topic, 1)
         for topic in joined:
@@ -70,7 +71,7 @@ def seed(given: make.Given) -> None:
 
 
 def set_target(given: make.Given) -> None:
-    change = Retargeted(given["target_fpr"], given["target_fnr"])
+    change = Retargeted(given["new_fpr"], given["new_fnr"])
     if change == Retargeted(None, None):
         raise UserError("Give the new --target-fpr, --target-fnr or both.")
     with administer(connect(make.connection(given)), given["app_id"]) as (charter, publish):

@@ -23,6 +23,8 @@ from stream_pv.records.encode import DecisionColumns
 
 _VERDICT_NAMES = np.array(VERDICTS, object)
 _STATE_NAMES = np.array(STATES, object)
+_SEGMENTS_PER_TALLY = 1200
+"""A tally names its segments, and has to fit in a record."""
 _COLUMNS = ("verdicts", "p0", "p1", "states", "audits", "level0", "level1", "n0", "n1", "receipts")
 
 
@@ -71,7 +73,7 @@ class Engine:
             scores = self.model.score_many(events.features or [])[:, None]
         oriented = self.oriented(scores)
         parts, tallies, places = [], [], []
-        for name, rows in _groups(events.versions, len(events)):
+        for name, rows in _groups(events):
             decider = self.versions.decider(name)
             part = decider.decide_many(
                 oriented[rows],
@@ -202,13 +204,21 @@ class Engine:
 Selection = slice | list[int]
 
 
-def _groups(versions: list[str | None] | None, size: int) -> list[tuple[str | None, Selection]]:
-    if versions is None or versions.count(versions[0]) == size:
-        return [(versions[0] if versions else None, slice(None))]
+def _groups(events: Events) -> list[tuple[str | None, Selection]]:
+    """The rows of each model version."""
+    versions, size = events.versions or [None], len(events)
+    crowded = len(set(events.segments or ())) > _SEGMENTS_PER_TALLY
+    if versions.count(versions[0]) == len(versions) and not crowded:
+        return [(versions[0], slice(None))]
     groups: dict[str | None, list[int]] = {}
-    for row, name in enumerate(versions):
+    for row, name in enumerate(events.versions or versions * size):
         groups.setdefault(name, []).append(row)
-    return list(groups.items())
+    step = _SEGMENTS_PER_TALLY if crowded else size
+    return [
+        (name, rows[i : i + step])
+        for name, rows in groups.items()
+        for i in range(0, len(rows), step)
+    ]
 
 
 def _pick(column: list[str | None] | None, rows: Selection) -> list[str | None] | None:

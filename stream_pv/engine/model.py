@@ -4,7 +4,7 @@ import logging
 import math
 import pickle
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from stream_pv.records.batches import Features
 BUILT_IN = ("logistic", "tree", "forest")
 _CATEGORIES = 1024
 """A text feature is hashed into this many, so that one which never repeats cannot fill memory."""
+_FEATURE_NAMES = 100_000
 _LARGEST = 1e30
 """Keeps running variances finite."""
 
@@ -38,12 +39,18 @@ class OnlineModel:
         from stream_pv.online import positive_probability
 
         self._probability = positive_probability
+        self._learned: set[str] = set()
         self._built_in = name in BUILT_IN
         self._classifier = _built_in(name, seed) if self._built_in else _from_factory(name)
 
     def score(self, features: Features) -> float:
+        if self._built_in:
+            # River's models grow with what they are asked about, which differs between workers.
+            features = {name: x for name, x in _numeric(features) if name in self._learned}
+            if not features:
+                return 0.5
         try:
-            score = self._probability(self._classifier, self._inputs(features))
+            score = self._probability(self._classifier, features)
         except Exception as error:  # a user's model may raise anything
             raise Unscorable({0: _described(error)}) from error
         if not math.isfinite(score):
@@ -62,31 +69,32 @@ class OnlineModel:
         return np.array(scores)
 
     def learn(self, features: Features, label: int) -> None:
+        if self._built_in:
+            features = dict(_numeric(features))
+            self._learned.update(list(features)[: _FEATURE_NAMES - len(self._learned)])
+            features = {name: x for name, x in features.items() if name in self._learned}
         try:
-            self._classifier.learn_one(self._inputs(features), bool(label))
+            self._classifier.learn_one(features, bool(label))
         except Exception as error:  # the example is in the log, and would stop every restart
             log.warning("The model could not learn from an event: %s", _described(error))
 
     def dump(self) -> bytes:
-        return pickle.dumps(self._classifier)
+        return pickle.dumps((self._classifier, self._learned))
 
     def load(self, authenticated: bytes) -> None:
-        self._classifier = pickle.loads(authenticated)
-
-    def _inputs(self, features: Features) -> Features:
-        if not self._built_in:
-            return features
-        return dict(_numeric(name, value) for name, value in features.items())
+        self._classifier, self._learned = pickle.loads(authenticated)
 
 
 def _described(error: Exception) -> str:
     return repr(error)[:200]
 
 
-def _numeric(name: str, value: float | str) -> tuple[str, float]:
-    if isinstance(value, str):
-        return f"{name}={key_of(value) % _CATEGORIES}", 1.0
-    return name, min(max(value, -_LARGEST), _LARGEST)
+def _numeric(features: Features) -> Iterator[tuple[str, float]]:
+    for name, value in features.items():
+        if isinstance(value, str):
+            yield f"{name}={key_of(value) % _CATEGORIES}", 1.0
+        else:
+            yield name, min(max(value, -_LARGEST), _LARGEST)
 
 
 def _built_in(name: str, seed: int) -> Any:

@@ -1,6 +1,7 @@
 """Finds the newest stored row of each key, a whole batch at a time."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,8 +42,9 @@ class KeyIndex:
         spans = {tuple(map(int, path.stem.split("-"))): path for path in directory.glob("*.npy")}
         for (first, last), path in sorted(spans.items(), key=lambda s: (s[0][0], -s[0][1])):
             if first <= self.stop < last <= stop:
-                self._runs.append(Run(first, last, *_mapped(path)))
-                self.stop = last
+                with suppress(ValueError, EOFError):  # a damaged file is as good as none
+                    self._runs.append(Run(first, last, *_mapped(path)))
+                    self.stop = last
         self._saved = {run.file_name for run in self._runs}
         for path in spans.values():
             if path.name not in self._saved:

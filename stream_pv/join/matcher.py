@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pv.join.rows import Rows, concatenate
+from stream_pv.join.rows import Rows, concatenate, newest_of_each
 from stream_pv.join.store import PendingStore, Totals
 from stream_pv.records.batches import UNKNOWN
 
-PAGES_PER_SWEEP = 1000
+PAGES_PER_SWEEP = 250
 """Keeps one step short when a whole backlog expires at once."""
 
 
@@ -85,8 +86,7 @@ class Matcher:
         plain[: len(known.table)] = False
         cases, findings = self._follow_cases(rows.table, np.flatnonzero(~plain), len(known.table))
         changed = [case for case in cases.values() if case.changed]
-        added = concatenate([rows.where(plain), _rows_of(changed, rows)])
-        added = added.take(added.table["time"].argsort(kind="stable"))
+        added = concatenate([rows.where(plain), _rows_of(changed, rows)]).by_time()
         self.store.append(added)
 
         cutoff = before.cutoff
@@ -111,10 +111,11 @@ class Matcher:
             findings.repeats,
         )
 
-    def restore(self, change: Change) -> None:
-        self.store.append(change.rows)
-        self.store.expire(change.totals.cutoff)
-        self.store.totals = change.totals
+    def restore(self, changes: Sequence[Change]) -> None:
+        rows, totals = concatenate([change.rows for change in changes]), changes[-1].totals
+        self.store.append(rows.take(newest_of_each(rows.table["key"])).by_time())
+        self.store.expire(totals.cutoff)
+        self.store.totals = totals
 
     def _follow_cases(
         self, table: NDArray[np.void], indices: NDArray[np.intp], stored: int

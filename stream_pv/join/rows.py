@@ -32,6 +32,9 @@ class Rows(NamedTuple):
         extras = self.extras and [self.extras[i] for i in indices.tolist()]
         return Rows(self.table.take(indices), extras if extras and any(extras) else None)
 
+    def by_time(self) -> "Rows":
+        return self.take(self.table["time"].argsort(kind="stable"))
+
     def where(self, mask: NDArray[np.bool_]) -> "Rows":
         return self.take(np.flatnonzero(mask))
 
@@ -42,6 +45,11 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     if not any(part.extras for part in parts):
         return Rows(table)
     return Rows(table, [e for part in parts for e in part.extras or [None] * len(part.table)])
+
+
+def newest_of_each(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """The index of each key's last occurrence."""
+    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
 
 
 def event_rows(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_pv.errors import UserError
 from stream_pv.join.index import KeyIndex
-from stream_pv.join.rows import Rows
+from stream_pv.join.rows import Rows, newest_of_each
 
 FORMAT = 1
 PAGE_BYTES = 5400
@@ -58,7 +58,7 @@ class PendingStore:
 
     def __init__(self, directory: Path, dtype: np.dtype[np.void]) -> None:
         directory.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._dtype = dtype
+        self.dtype = dtype
         self._page_rows = max(1, PAGE_BYTES // dtype.itemsize)
         self._db = _open(directory / "pending.sqlite")
         (stored,) = self._db.execute("SELECT header FROM header").fetchone()
@@ -87,7 +87,7 @@ class PendingStore:
         starts = range(0, len(rows.table), size)
         if not starts:
             return
-        data, width = rows.table.tobytes(), self._dtype.itemsize
+        data, width = rows.table.tobytes(), self.dtype.itemsize
         self._db.executemany(
             "INSERT INTO pages VALUES (?, ?, ?)",
             (
@@ -170,8 +170,8 @@ class PendingStore:
             " ORDER BY page",
             (msgspec.json.encode(list(pages)).decode(),),
         ).fetchall()
-        counts = np.array([len(data) for data, _ in stored], np.intp) // self._dtype.itemsize
-        table = np.frombuffer(b"".join([data for data, _ in stored]), self._dtype)
+        counts = np.array([len(data) for data, _ in stored], np.intp) // self.dtype.itemsize
+        table = np.frombuffer(b"".join([data for data, _ in stored]), self.dtype)
         extras: list[bytes | None] | None = None
         if any(packed for _, packed in stored):
             extras = []
@@ -191,8 +191,8 @@ class PendingStore:
             pages = list(range(first, min(first + 1000, self._next_page)))
             rows, starts = self._read(pages)
             numbers = self._numbers(pages, starts, len(rows.table))
-            keys, newest = np.unique(rows.table["key"][::-1], return_index=True)
-            index.add(keys, numbers[::-1][newest], (pages[-1] + 1) * size)
+            newest = newest_of_each(rows.table["key"])
+            index.add(rows.table["key"][newest], numbers[newest], (pages[-1] + 1) * size)
             index.save()
         return index
 

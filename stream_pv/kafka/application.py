@@ -16,6 +16,7 @@ from stream_pv.kafka.wire import PIECE_BYTES, pack
 from stream_pv.ledger.charter import Charter
 from stream_pv.ledger.ledger import CharterReplica, Ledger, sign
 from stream_pv.ledger.messages import Configured, Founding, Message, Seed
+from stream_pv.records.labels import contradict
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +53,12 @@ def enrol(
             )
         uid = uuid.uuid4().hex
         key_check = sign(settings.model_key, uid.encode())
-        publish(Founding(uid, settings.scoring, event_partitions, key_check))
+        source = settings.events_topic, settings.label_names
+        publish(Founding(uid, settings.scoring, *source, event_partitions, key_check))
         calibration_log.catch_up(between_polls)  # another worker's may have come first
     founding = ledger.charter.founding
     assert founding is not None
+    check_source(founding, settings)
 
     in_force = ledger.charter.resolve(settings.policy)
     if in_force != settings.policy:
@@ -74,6 +77,20 @@ def enrol(
         for topic in (settings.join_topic, settings.pending_topic):
             topics.create_internal(admin, topic, founding.join_partitions)
     return founding
+
+
+def check_source(founding: Founding, settings: Settings) -> None:
+    """Refuse to mix the stored scores with another stream's, or with labels read the other way."""
+    if founding.events_topic != settings.events_topic:
+        difference = f"--events-topic {founding.events_topic}"
+    elif contradict(founding.label_names, settings.label_names):
+        difference = "labels that were read the other way round"
+    else:
+        return
+    raise UserError(
+        f"The stored scores of {settings.app_id!r} came from {difference}. "
+        "Go back to those settings, or start afresh under another --app-id."
+    )
 
 
 def seeds(held_out: list[HeldOut], initial: bool) -> list[Seed]:

@@ -31,6 +31,16 @@ class Completeness:
     def mark(self, clock: float, ends: Mapping[Partition, int]) -> None:
         self._marks |= {partition: (clock, end) for partition, end in ends.items()}
 
+    def waiting(self) -> list[Partition]:
+        return list(self._marks)
+
+    def skip_deleted(self, starts: Mapping[Partition, int]) -> None:
+        """A client's position may stay behind records that retention has taken."""
+        for partition, start in starts.items():
+            clock, end = self._marks[partition]
+            if start >= end:
+                self._marks[partition] = clock, 0
+
     def reached(self, member: Member) -> dict[str, float]:
         """Call it between steps, when all that the member has returned is committed."""
         done = [p for p, (_, end) in self._marks.items() if (member.position(p) or 0) >= end]

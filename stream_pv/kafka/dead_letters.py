@@ -1,6 +1,7 @@
 """Sends unusable records on, with their original bytes, their origin and the reason."""
 
 from itertools import chain
+from typing import Any
 
 import msgspec
 
@@ -19,6 +20,10 @@ class Original(msgspec.Struct, array_like=True, gc=False):
     value: bytes | None
     key: bytes | None
     headers: list[tuple[str, bytes | None]] | None
+
+
+Letter = tuple[Original, str, str]
+"""A record, the reason and the detail."""
 
 
 def original(inbox: Inbox, index: int) -> Original:
@@ -54,7 +59,18 @@ class DeadLetters:
         self._topic = topic
         self._room = max_message_bytes - _FRAMING_BYTES
 
-    def send(self, writer: Writer, record: Original, reason: str, detail: str) -> None:
+    def send(self, writer: Writer, letters: list[Letter]) -> None:
+        whole = []
+        for letter in letters:
+            parts = self._parts(*letter)
+            if len(parts) == 1:
+                whole += parts
+            else:  # one partition keeps them in order
+                writer.send_many(self._topic, 0, *zip(*parts, strict=True))
+        if whole:
+            writer.send_many(self._topic, None, *zip(*whole, strict=True))
+
+    def _parts(self, record: Original, reason: str, detail: str) -> list[tuple[Any, ...]]:
         """A value too large for the topic goes in numbered parts, so that it cannot block."""
         key, own_headers = record.key, record.headers or []
         if envelope_size(key, own_headers) > min(MAX_ENVELOPE_BYTES, self._room // 2):
@@ -70,9 +86,9 @@ class DeadLetters:
         headers = own_headers + [(f"stream-pv-{k}", str(v).encode()) for k, v in notes.items()]
         size = max(_FRAMING_BYTES, self._room - envelope_size(key, own_headers))
         if record.value is None or len(record.value) <= size:
-            writer.send(self._topic, None, record.value, key, headers)
-            return
-        starts = range(0, len(record.value), size)
-        for number, start in enumerate(starts, 1):
-            part = ("stream-pv-part", f"{number}/{len(starts)}".encode())
-            writer.send(self._topic, 0, record.value[start : start + size], key, [*headers, part])
+            return [(record.value, key, headers)]
+        values = [record.value[at : at + size] for at in range(0, len(record.value), size)]
+        return [
+            (value, key, [*headers, ("stream-pv-part", f"{number}/{len(values)}".encode())])
+            for number, value in enumerate(values, 1)
+        ]

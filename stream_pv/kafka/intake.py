@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 class Intake:
     def __init__(self, settings: Settings, vitals: Vitals) -> None:
-        self.same_partitions = False
-        """Whether a decision can go to the partition number that its event came from."""
+        self.same_partitions = 0
+        """Up to this many, a decision goes to the partition number that its event came from."""
         self._settings, self._vitals = settings, vitals
         self._decoder = Decoder(settings.schema)
         self._witnesses = np.empty(0)
@@ -53,7 +53,7 @@ class Intake:
             return
         transaction.writer.send_many(
             self._settings.decisions_topic,
-            inbox.partition.number if self.same_partitions else None,
+            inbox.partition.number if inbox.partition.number < self.same_partitions else None,
             encode_each(engine.columns_of(events, decided, log_position)),
             _only(inbox.keys, kept),
             _only(inbox.headers, kept),
@@ -115,7 +115,8 @@ class Intake:
         times = plausible(times, time.time())
         seen = np.concatenate([self._witnesses, times[~np.isnan(times)]])
         self._witnesses = seen[1 - WITNESSES :]
-        transaction.clock = float(believed_times(seen, -np.inf).max(initial=transaction.clock))
+        believed = float(believed_times(seen, -np.inf).max(initial=transaction.clock))
+        transaction.clock = min(believed, time.time())  # a producer's clock may run hours fast
         return np.nan_to_num(times, nan=seen[-1] if len(seen) else time.time())
 
 
@@ -156,6 +157,5 @@ def _kept(inbox: Inbox, refusals: list[Refusal]) -> list[int] | None:
 def _dead_letter(
     inbox: Inbox, refusals: list[Refusal], barred: dict[int, Refusal], transaction: Transaction
 ) -> None:
-    for refusal in refusals:
-        index, reason, detail = barred.get(refusal.index, refusal)
-        transaction.dead_letter(original(inbox, index), reason, detail)
+    causes = (barred.get(refusal.index, refusal) for refusal in refusals)
+    transaction.dead_letter([(original(inbox, i), reason, detail) for i, reason, detail in causes])

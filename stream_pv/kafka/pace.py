@@ -22,6 +22,10 @@ class Pace:
         if records >= SMALLEST_BATCH:
             self._affordable = int(records * _WORK_SECONDS / max(seconds, 1e-6))
 
+    def slow_down(self) -> None:
+        """In case the step failed for being too large."""
+        self._affordable = min(self._affordable, LARGEST_BATCH) // 2
+
 
 class Every:
     def __init__(self, seconds: float) -> None:

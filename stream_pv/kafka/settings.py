@@ -43,5 +43,9 @@ class Settings:
         return f"{self.app_id}-pending"
 
     @property
+    def label_names(self) -> tuple[str | None, str | None]:
+        return self.schema.positive_label, self.schema.negative_label
+
+    @property
     def input_topics(self) -> list[str]:
         return [self.events_topic, *filter(None, [self.labels_topic])]

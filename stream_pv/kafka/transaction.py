@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +12,9 @@ from stream_pv.engine.engine import Tally
 from stream_pv.engine.status import Activity
 from stream_pv.join.rows import Rows
 from stream_pv.kafka.clients.base import Partition, Writer
-from stream_pv.kafka.dead_letters import DeadLetters, Original
-from stream_pv.kafka.wire import pieces
-from stream_pv.ledger.messages import Outcomes, Provenance
+from stream_pv.kafka.dead_letters import DeadLetters, Letter
+from stream_pv.kafka.wire import PIECE_BYTES, pieces
+from stream_pv.ledger.messages import Outcomes, Progress, Provenance
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +32,27 @@ class Transaction:
     activity: Activity = field(default_factory=Activity)
     """Counted only once the step is committed."""
 
-    def dead_letter(self, record: Original, reason: str, detail: str) -> None:
-        self.dead_letters.send(self.writer, record, reason, detail)
-        self.activity.dead_letters[reason] += 1
-        if self.activity.dead_letters[reason] == 1:
-            where = f"{record.topic}/{record.partition} offset {record.offset}"
-            log.warning("Dead letter from %s: %s", where, detail)
+    def dead_letter(self, letters: list[Letter]) -> None:
+        self.dead_letters.send(self.writer, letters)
+        for record, reason, detail in letters:
+            self.activity.dead_letters[reason] += 1
+            if self.activity.dead_letters[reason] == 1:
+                where = f"{record.topic}/{record.partition} offset {record.offset}"
+                log.warning("Dead letter from %s: %s", where, detail)
+
+    def progress(self, complete: dict[str, float]) -> Iterator[Progress]:
+        """The step's tallies, in messages that each fit in a record."""
+        tallies: list[Tally] = []
+        size = 0
+        for tally in self.tallies:
+            weight = len(tally.summary) + 4 * len(tally.version or "")
+            if tallies and size + weight > PIECE_BYTES:
+                yield Progress(tallies, self.clock, {})
+                tallies, size = [], 0
+            tallies.append(tally)
+            size += weight
+        if tallies or complete:
+            yield Progress(tallies, self.clock, complete)
 
     def add_outcomes(
         self,

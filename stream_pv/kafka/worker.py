@@ -14,15 +14,15 @@ from stream_pv.kafka.calibration_log import CalibrationLog
 from stream_pv.kafka.clients.base import Client, Interrupted, Partition, Writer
 from stream_pv.kafka.completeness import Completeness
 from stream_pv.kafka.dead_letters import DeadLetters
+from stream_pv.kafka.head_start import HeadStart
 from stream_pv.kafka.inbox import Inbox, source_name
 from stream_pv.kafka.intake import Intake
 from stream_pv.kafka.join_stage import JoinStage
-from stream_pv.kafka.pace import STEP_SECONDS, Every, Pace
+from stream_pv.kafka.pace import LARGEST_BATCH, STEP_SECONDS, Every, Pace
 from stream_pv.kafka.settings import Settings
 from stream_pv.kafka.state_dir import StateDir
 from stream_pv.kafka.transaction import Transaction
 from stream_pv.ledger.ledger import Ledger
-from stream_pv.ledger.messages import Progress
 from stream_pv.vitals import Vitals
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Worker:
         self._vitals, self._stop = vitals, stop
         self._intake = Intake(settings, vitals)
         self._completeness = Completeness()
-        self._pace = Pace()
+        self._pace, self._head_start = Pace(), HeadStart()
         self._each_second, self._chores = Every(1), Every(5)
         self._connections = ExitStack()
         self._writer: Writer | None = None
@@ -111,7 +111,8 @@ class Worker:
                 settings, founding.join_partitions, receipt, state.path, self._admin, reader
             )
             stack.callback(self._join.close)
-        from_end = [settings.events_topic] if settings.start_from_latest else []
+        skips = settings.start_from_latest and not self._ledger.engine.position
+        from_end = [p for p in self._input_partitions if skips and p.topic == settings.events_topic]
         member = self._client.member(settings.app_id, subscribed, from_end)
         self._member = stack.enter_context(closing(member))
         self._vitals.restored = True
@@ -129,30 +130,40 @@ class Worker:
         tick = self._each_second.due()
         complete = self._completeness.reached(self._member)
 
-        limit = self._pace.batch_limit(self._ledger.engine.position)
-        inboxes, full = self._collect(limit)
+        inboxes, full = self._collect()
         self._log.follow()  # the poll may have waited
         working = time.monotonic()
         for inbox in inboxes:
             self._process(inbox, transaction)
-        announced = tick and self._announce_watermark(transaction)
         self._pace.record(sum(len(inbox.values) for inbox in inboxes), time.monotonic() - working)
+        announced = False
+        if self._join is not None:
+            self._join.match(transaction, hurry=not inboxes or self._head_start.holding)
+            watermark = self._ledger.watermark(map(source_name, self._input_partitions))
+            announced = tick and self._join.announce(watermark, transaction)
         if transaction.offsets or complete or announced:
             self._commit(transaction, complete)
         self._report(inboxes if tick else [])
 
-        if tick and self._join is not None:
+        if self._join is not None:
+            topic, decided = self._settings.events_topic, self._ledger.engine.position
+            self._head_start.update(self._member, topic, decided, inboxes)
+        if self._join is not None and tick:
             self._mark_inputs()
         if self._chores.due():
             self._do_chores()
-        if inboxes and not full and not (self._join and self._join.restoring):
+        if inboxes and not full and not (self._join and self._join.busy):
             self._stop.wait(began + STEP_SECONDS - time.monotonic())
 
-    def _collect(self, limit: int) -> tuple[list[Inbox], bool]:
+    def _collect(self) -> tuple[list[Inbox], bool]:
         """Poll until the batch is full or nothing more has arrived. Say which."""
         inboxes: dict[Partition, Inbox] = {}
         count = size = 0
-        wait = 0 if self._join is not None and self._join.restoring else _IDLE_POLL_SECONDS
+        limit, wait = self._pace.batch_limit(self._ledger.engine.position), _IDLE_POLL_SECONDS
+        if self._join is not None and self._join.busy:
+            limit, wait = 1 if self._join.swamped else limit, 0
+        elif self._head_start.holding:
+            limit = LARGEST_BATCH
         while count < limit and size < _BATCH_BYTES:
             polled = self._member.poll(limit - count, 0 if inboxes else wait)
             if self._member.assignment().epoch != self._epoch:
@@ -174,16 +185,15 @@ class Worker:
                 self._intake.decide(inbox, engine, self._log.position, transaction)
         elif topic == self._settings.labels_topic:
             self._intake.pass_on_labels(inbox, engine, transaction)
-        elif self._join is not None and self._join.accepts(inbox.partition):
-            self._join.match(inbox, transaction)
-        else:
-            return  # it is read again once its store is restored
+        elif self._join is not None:
+            self._join.receive(inbox)
+            return  # its offset is committed once it has been matched
         transaction.offsets[inbox.partition] = inbox.next_offset
 
     def _commit(self, transaction: Transaction, complete: dict[str, float]) -> None:
         writer = transaction.writer
-        if transaction.tallies or complete:
-            self._log.append(writer, Progress(transaction.tallies, transaction.clock, complete))
+        for progress in transaction.progress(complete):
+            self._log.append(writer, progress)
         for outcomes in transaction.outcomes:
             self._log.append(writer, outcomes)
         if self._join is not None:
@@ -205,10 +215,6 @@ class Worker:
             not_ready = not_ready or self._join.not_ready
         self._vitals.not_ready = not_ready
 
-    def _announce_watermark(self, transaction: Transaction) -> bool:
-        watermark = self._ledger.watermark(map(source_name, self._input_partitions))
-        return self._join is not None and self._join.announce(watermark, transaction)
-
     def _mark_inputs(self) -> None:
         mine = self._member.assignment().partitions.intersection(self._input_partitions)
         clock = self._ledger.clock
@@ -225,6 +231,8 @@ class Worker:
             if position is not None:
                 lag[roles.get(partition.topic, "join")] += max(0, end - position)
         self._vitals.set_lag(dict(lag))
+        if waiting := self._completeness.waiting():
+            self._completeness.skip_deleted(self._admin.start_offsets(waiting))
         if Partition(settings.events_topic, 0) in mine:  # so exactly one worker does it
             self._log.compact(self._open_writer(), self._ledger.dump)
         if self._join is not None:
@@ -233,13 +241,17 @@ class Worker:
     def _read_partition_counts(self) -> None:
         settings = self._settings
         counts = self._admin.partition_counts([*settings.input_topics, settings.decisions_topic])
-        decision_partitions = counts.pop(settings.decisions_topic, None)
-        self._intake.same_partitions = decision_partitions == counts.get(settings.events_topic)
+        decision_partitions = counts.pop(settings.decisions_topic, 0)
+        same = decision_partitions == counts.get(settings.events_topic)
+        self._intake.same_partitions = decision_partitions if same else 0
         if len(counts) == len(settings.input_topics):
             self._input_partitions = topics.partitions_of(counts)
 
     def _start_over(self, rewind: bool) -> None:
         """Forget what was read but not committed."""
+        if self._member.assignment().epoch == self._epoch:
+            self._head_start.release(self._member)
+        self._head_start.forget()
         if rewind:
             self._member.rewind()
         self._epoch = self._member.assignment().epoch
@@ -251,6 +263,7 @@ class Worker:
         self._vitals.add(Activity(interruptions=1))
         self._vitals.not_ready = str(error)
         self._close_writer()
+        self._pace.slow_down()
         if self._interrupted:
             self._stop.wait(_RETRY_SECONDS)
         self._interrupted = True
@@ -259,6 +272,7 @@ class Worker:
         self._member.poll(1, 0)  # stay in the group, however long this takes
         self._start_over(rewind=True)
         self._log.resume(self._pulse)
+        self._read_partition_counts()
         self._interrupted = False
 
     def _pulse(self) -> None:

@@ -12,6 +12,9 @@ class Founding(msgspec.Struct, tag=True, frozen=True):
 
     uid: str
     scoring: Scoring
+    events_topic: str
+    label_names: tuple[str | None, str | None]
+    """The positive label and the negative one."""
     join_partitions: int
     key_check: bytes
     """The uid signed with the model key, so that a wrong key is refused at the start."""

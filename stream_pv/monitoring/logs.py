@@ -42,7 +42,8 @@ class _Entry:
     @classmethod
     def of(cls, record: logging.LogRecord) -> "_Entry":
         error = record.exc_info[1] if record.exc_info else None
-        trace = [] if error is None else _trace(error)
+        # A dropped connection is routine, and the library's next line names it.
+        trace = [] if error is None or isinstance(error, ConnectionError) else _trace(error)
         message = _one_line(record.getMessage())
         return cls(record.created, record.levelname.lower(), record.name, message, trace)
 

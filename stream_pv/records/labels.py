@@ -39,7 +39,7 @@ class LabelRule:
                 positives = _NOT_ONE
             else:
                 raise UserError("--positive-label and --negative-label name the same label.")
-        self._classes = dict.fromkeys(positives, 1) | dict.fromkeys(negatives, 0)
+        self.classes = dict.fromkeys(positives, 1) | dict.fromkeys(negatives, 0)
         self._cure = _cure(positive, negative)
         self._first_seen: dict[int, object] | None = {} if one_source else None
 
@@ -47,7 +47,7 @@ class LabelRule:
         if is_empty(value):
             return UNKNOWN
         meaning = _meaning(value)
-        label = self._classes.get(meaning)
+        label = self.classes.get(meaning)
         if label is None:
             raise BadValue(f"the label is {shown(value)}; {self._cure}")
         if self._first_seen is not None and self._first_seen.setdefault(label, meaning) != meaning:
@@ -56,6 +56,16 @@ class LabelRule:
                 " use one of them throughout, and leave unknown labels empty"
             )
         return label
+
+
+def contradict(one: tuple[str | None, str | None], other: tuple[str | None, str | None]) -> bool:
+    """Whether some label is positive under one pair of class names and negative under the other.
+
+    >>> contradict((None, None), ("0", None)), contradict((None, None), ("fraud", None))
+    (True, False)
+    """
+    first, second = LabelRule(*one).classes, LabelRule(*other).classes
+    return any(second.get(meaning, label) != label for meaning, label in first.items())
 
 
 def _meaning(value: object) -> object:

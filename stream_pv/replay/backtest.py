@@ -90,6 +90,8 @@ class Backtest:
         )
 
     def _learn(self, row: int, label: int, weight: float) -> None:
+        if row not in self._held:  # only a repeat of this event had a label
+            return
         version, decision, features = self._held[row]
         if label == IF_LET_THROUGH:
             if not decision.let_through:

@@ -131,7 +131,15 @@ class JoinedLabels:
             raise UserError("No event has a usable time. Check --time-field.")
         wanted = np.arange(1, len(events) + WITNESSES)
         times = times[known[np.maximum(0, known.searchsorted(wanted, "right") - 1)]]
-        return times[: len(events)], believed_times(times, self._clock)
+        times, clocks = times[: len(events)], believed_times(times, self._clock)
+        steps = np.diff(times)
+        backwards = (steps < 0).sum() > 2 * (steps > 0).sum() + WITNESSES
+        if backwards or np.median(clocks - times) > self._timeout / 10:
+            raise UserError(
+                f"Near row {self._next_row + 1:,}, the events are not in order of time, so labels "
+                "would be learned before they were known. Sort the file by --time-field."
+            )
+        return times, clocks
 
     def _join(self, events: NDArray[np.void], clocks: NDArray[np.float64]) -> list[Lesson]:
         due = self._labels["time"].searchsorted(clocks[-1])

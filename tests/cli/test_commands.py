@@ -64,7 +64,9 @@ def test_every_format_gives_the_same_decisions(events, tmp_path):
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(events, tmp_path):
-    (tmp_path / "pv.toml").write_text('target-fpr = 0.1\nmethod = "conformal"\napp_id = "other"\n')
+    (tmp_path / "pv.toml").write_text(
+        'target-fpr = 0.1\nmethod = "conformal"\napp_id = "other"\nlabel-timeout = "1h"'
+    )
     command = ("replay", events(200), "--config", "pv.toml")
     variable = {"STREAM_PV_TARGET_FPR": "0.2"}
     results = (

@@ -191,9 +191,9 @@ def test_it_equals_a_plain_join_through_restarts_aborts_and_lost_disks(script):
                 join.store.close()
                 place = Path(folder, str(number)) if mishap == "wipe" else place
                 join = Matcher(PendingStore(place, DTYPE), TIMEOUT)
-                for offset in range(max(needed, join.store.next_log_offset), len(changelog)):
-                    join.restore(changelog[offset])
-                    join.store.commit(range(offset, offset + 1))
+                for first in range(max(needed, join.store.next_log_offset), len(changelog), 3):
+                    join.restore(changes := changelog[first : first + 3])
+                    join.store.commit(range(first, first + len(changes)))
 
             step = join.step(rows(*records), now)
             join.store.commit(range(number, number + 1))

@@ -314,11 +314,11 @@ class TestMember:
         take(member, 3)
         writer.commit(member, {events: 0})
         member.close()
-        assert take(closing(client.member(group, [events.topic], [events.topic])), 3) == numbers(3)
+        assert take(closing(client.member(group, [events.topic], [events])), 3) == numbers(3)
 
     def test_the_end_is_fixed_once(self, kafka, client, new_topic, closing, group):
         events, labels = new_topic([b"old"]), new_topic([b"label"])
-        subscription = (group, [events.topic, labels.topic], [events.topic])
+        subscription = (group, [events.topic, labels.topic], [events])
         member = closing(client.member(*subscription))
         assert take(member, 1) == [b"label"]
         member.pause([labels])

@@ -21,7 +21,8 @@ def labels(ids, label, hour=0.5):
 
 
 def test_early_late_repeated_and_corrected_labels_each_count_once(application, client_name):
-    app = application(*FLAGS, f"--client={client_name}", partitions=3, label_partitions=2)
+    flags = (f"--client={client_name}", "--method=conformal")  # its windows hold labels alone
+    app = application(*FLAGS, *flags, partitions=3, label_partitions=2)
     worker = app.start()
     app.send(
         "labels", [*labels(range(100), 0), {"id": 5, "label": "maybe"}, {"id": 6, "label": ""}]
@@ -105,3 +106,36 @@ def test_at_least_once_counts_no_label_twice_after_a_replay(application):
     eventually(lambda: replayed.metric("calibration_position"), expected=240_000)
     assert replayed.metric("labelled_events") == 120_000
     assert len(topics.read(app.bootstrap, app.topic("decisions"))) == 240_000
+
+
+def test_a_fast_clock_expires_nothing(application):
+    app = application(*FLAGS, "--time-field=at", partitions=1, label_partitions=1)
+    app.send("events", events(range(10), hour=100) + events(range(10, 20), hour=102))
+    worker = app.start()
+    eventually(lambda: worker.metric("pending_decisions"), expected=20)
+    time.sleep(4)
+    assert worker.metric("pending_decisions") == 20
+
+
+def test_a_flood_of_orphans_does_not_wedge_the_slower_client(application):
+    app = application(*FLAGS, "--time-field=at", "--client=kafka-python", label_partitions=1)
+    app.send("labels", labels(range(60_000), 1))
+    app.send("events", events(["a", "b", "c"], hour=5), partitions=[0] * 3)
+    worker = app.start()
+    eventually(lambda: worker.metric("dead_letters_total"), expected=60_000)
+    assert worker.metric("interruptions_total") == 0
+
+
+def test_a_first_start_on_a_backlog_calibrates_early_and_a_damaged_cache_is_rebuilt(application):
+    app = application(*FLAGS, label_partitions=1)
+    app.send("events", ({"id": i, "score": i * 7919 % 1009} for i in range(40_000)))
+    app.send("labels", ({"id": i, "label": 0} for i in range(0, 40_000, 2)))
+    time.sleep(1)
+    worker = app.start()
+    eventually(lambda: worker.metric("labelled_events"), expected=20_000)
+    assert sum(d["state"] == "warming" for d in app.decisions()) < 2000
+
+    assert worker.stop() == 0
+    for path in app.directory.rglob("pending.sqlite"):
+        path.write_bytes(b"\0" * 100_000)
+    assert app.start().ready().metric("pending_decisions") == 20_000

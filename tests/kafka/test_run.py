@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from confluent_kafka.admin import AdminClient, NewPartitions
 
 from devtools import topics
 from devtools.workers import STREAM_PV, eventually
@@ -29,8 +30,13 @@ def test_shuttle_gets_one_decision_each_and_the_scraped_rates_are_true(applicati
         assert scrape.total("outcomes_total", label=str(label), decision=decision) == count
     negatives = [decision == "reject" for label, decision in pairs if label == 0]
     positives = [decision == "accept" for label, decision in pairs if label == 1]
-    assert scrape.total("false_positive_rate") == pytest.approx(np.mean(negatives[-10_000:]))
-    assert scrape.total("false_negative_rate") == pytest.approx(np.mean(positives))
+    for name, rate, errors in (
+        ("false_positive", "fpr", negatives),
+        ("false_negative", "fnr", positives),
+    ):
+        recent = round(scrape.total("rate_labels", rate=rate))
+        assert recent >= min(len(errors), 10_000)
+        assert scrape.total(f"{name}_rate") == pytest.approx(np.mean(errors[-recent:]))
     assert np.mean(negatives) == pytest.approx(0.05, rel=0.15)
     assert "<html" in worker.get("/report")[1]
     assert worker.stop() == 0
@@ -89,8 +95,24 @@ def test_start_from_latest_skips_only_what_came_before(application):
     eventually(lambda: worker.metric("consumer_lag", input="events"), expected=0)
     assert worker.stop() == 0
     app.send("events", [{"id": "new", "score": 1}])
-    app.start()
+    worker = app.start()
     assert [d["id"] for d in app.decisions(1)] == ["new"]
+
+    assert worker.stop() == 0
+    admin = AdminClient({"bootstrap.servers": app.bootstrap})
+    admin.create_partitions([NewPartitions(app.topic("events"), 2)])[app.topic("events")].result()
+    app.send("events", [{"id": "added", "score": 1}], partitions=[1])
+    app.start()
+    assert [d["id"] for d in app.decisions(2)] == ["new", "added"]
+
+
+def test_a_segment_for_every_event_is_pooled_past_the_cap(application):
+    app = application(TARGET, "--segment-field=s", partitions=1)
+    app.send("events", ({"score": i, "s": "x"} for i in range(200_000)))
+    app.send("events", ({"score": i, "s": f"{i:->250}"} for i in range(100_000)))
+    worker = app.start()
+    eventually(lambda: worker.metric("calibration_position"), 120, expected=300_000)
+    assert (worker.metric("segments"), worker.metric("overflowed_events_total")) == (1000, 99_001)
 
 
 def test_the_online_model_survives_a_restart_and_needs_its_key(application):

@@ -48,9 +48,10 @@ def test_calibration_seeds_once_and_set_target_outlasts_a_restart(application, h
     assert (changed.metric("target_rate"), changed.metric("window_size")) == (0.1, 200)
     assert "too small" in app.command("set-target", "--target-fpr=0.001").stderr
 
-    flipped = app.start("--lower-is-positive")
-    assert flipped.process.wait(30) == 1
-    assert "another --app-id" in flipped.log
+    for flag in ("--lower-is-positive", "--positive-label=0"):
+        flipped = app.start(flag)
+        assert flipped.process.wait(30) == 1
+        assert "another --app-id" in flipped.log
 
 
 def test_a_seeded_version_is_on_target_from_its_first_event(application, held_out):

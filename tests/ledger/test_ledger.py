@@ -32,7 +32,9 @@ def blank(scoring=None):
 
 def founded(scoring=None):
     ledger = blank(scoring)
-    ledger.apply(Founding("uid", ledger.engine.scoring, 1, sign(KEY, b"uid")))
+    ledger.apply(
+        Founding("uid", ledger.engine.scoring, "events", (None, None), 1, sign(KEY, b"uid"))
+    )
     ledger.apply(Configured(Policy(target_fpr=0.05)))
     return ledger
 

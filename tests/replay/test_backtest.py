@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from stream_pv import Calibrator
 from stream_pv.engine.engine import Engine
 from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.errors import UserError
 from stream_pv.records.batches import Schema
 from stream_pv.records.decode import Decoder
 from stream_pv.records.encode import encode_each
@@ -141,6 +142,13 @@ def test_timeouts_corrections_and_stray_times(tmp_path, monkeypatch):
     assert confusion == expected
     assert +schedule.notes == {"expired": 245, "unmatched": 2, "pending": 53}
     assert decisions[50]["p0_window"] + 1 == decisions[51]["p0_window"] == 1
+
+
+@pytest.mark.parametrize("order", [np.arange(500)[::-1], np.random.default_rng(0).permutation(500)])
+def test_events_out_of_order_are_refused(tmp_path, order):
+    events = stream(500)
+    with pytest.raises(UserError, match="not in order of time"):
+        play(joined(events, tmp_path, 100), [events[i] for i in order])
 
 
 def test_a_repeated_id_calibrates_once():

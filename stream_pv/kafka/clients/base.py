@@ -91,7 +91,7 @@ class Writer(Protocol):
         self,
         topic: str,
         partition: int | None,
-        values: Sequence[bytes],
+        values: Sequence[bytes | None],
         keys: Sequence[bytes | None],
         headers: Sequence[Headers | None],
     ) -> None:
@@ -155,7 +155,9 @@ class Client(Protocol):
         """The reader never joins `group`, but librdkafka looks it up: name one the ACLs allow."""
 
     def writer(self, transactional_id: str | None) -> Writer: ...
-    def member(self, group: str, topics: Collection[str], from_end: Collection[str]) -> Member:
+    def member(
+        self, group: str, topics: Collection[str], from_end: Collection[Partition]
+    ) -> Member:
         """Partitions with no committed offset start at the beginning, unless in `from_end`.
 
         There the end is committed at once, so that no rewind, rebalance or restart skips records.

@@ -19,7 +19,9 @@ class GroupMember(ABC):
     Both libraries use the eager round-robin assignor, so a group can mix them.
     """
 
-    def __init__(self, group: str, topics: Collection[str], from_end: Collection[str]) -> None:
+    def __init__(
+        self, group: str, topics: Collection[str], from_end: Collection[Partition]
+    ) -> None:
         self.attempt = Attempt("Read", topics, group)
         self._from_end = from_end
         self._assignment = Assignment(frozenset(), 0)
@@ -94,7 +96,7 @@ class GroupMember(ABC):
             return
         offsets = self._committed(self._unplaced)
         if new := self._unplaced - offsets.keys():
-            edges = {p: END if p.topic in self._from_end else BEGINNING for p in new}
+            edges = {p: END if p in self._from_end else BEGINNING for p in new}
             offsets |= self._look_up(edges)
             if ends := {p: offsets[p] for p in new if edges[p] == END}:
                 self.commit(ends)

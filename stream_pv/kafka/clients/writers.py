@@ -28,7 +28,7 @@ class OrderedWriter(ABC):
         self,
         topic: str,
         partition: int | None,
-        values: Sequence[bytes],
+        values: Sequence[bytes | None],
         keys: Sequence[bytes | None],
         headers: Sequence[Headers | None],
     ) -> None:
@@ -99,7 +99,7 @@ class OrderedWriter(ABC):
         self,
         topic: str,
         partition: int | None,
-        values: Sequence[bytes],
+        values: Sequence[bytes | None],
         keys: Sequence[bytes | None],
         headers: Sequence[Headers | None],
     ) -> None: ...

@@ -8,6 +8,7 @@ from confluent_kafka.admin import AdminClient
 
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients import faults, properties
+from stream_pv.kafka.clients.base import Partition
 from stream_pv.kafka.clients.clusters import CheckedClient
 from stream_pv.kafka.clients.confluent.admin import ConfluentAdmin
 from stream_pv.kafka.clients.confluent.consumers import ConfluentMember, ConfluentReader
@@ -47,7 +48,7 @@ class ConfluentClient(CheckedClient):
         return ConfluentReader(self._open(Consumer, settings))
 
     def member(
-        self, group: str, topics: Collection[str], from_end: Collection[str]
+        self, group: str, topics: Collection[str], from_end: Collection[Partition]
     ) -> ConfluentMember:
         settings = CONSUMER | {"group.id": group, "auto.offset.reset": "earliest"}
         return ConfluentMember(self._open(Consumer, settings), group, topics, from_end)

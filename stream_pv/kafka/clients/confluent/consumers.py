@@ -129,7 +129,11 @@ class ConfluentReader:
 
 class ConfluentMember(GroupMember):
     def __init__(
-        self, consumer: Consumer, group: str, topics: Collection[str], from_end: Collection[str]
+        self,
+        consumer: Consumer,
+        group: str,
+        topics: Collection[str],
+        from_end: Collection[Partition],
     ) -> None:
         super().__init__(group, topics, from_end)
         self._consumer = consumer

@@ -10,6 +10,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from stream_pv.errors import UserError
 from stream_pv.kafka.clients import faults, properties
+from stream_pv.kafka.clients.base import Partition
 from stream_pv.kafka.clients.clusters import CONNECT_TIMEOUT, CheckedClient
 from stream_pv.kafka.clients.connection import Connection
 from stream_pv.kafka.clients.pure.admin import PureAdmin
@@ -59,7 +60,9 @@ class PureClient(CheckedClient):
         settings = self._settings(KafkaConsumer, CONSUMER) | {"group_instance_id": None}
         return PureReader(open_connection(KafkaConsumer, settings))
 
-    def member(self, group: str, topics: Collection[str], from_end: Collection[str]) -> PureMember:
+    def member(
+        self, group: str, topics: Collection[str], from_end: Collection[Partition]
+    ) -> PureMember:
         settings = self._settings(KafkaConsumer, CONSUMER | {"group.id": group})
         return PureMember(open_connection(KafkaConsumer, settings), group, topics, from_end)
 

@@ -76,7 +76,7 @@ class PureReader(_Consumer):
 
 class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, consumer: Any, group: str, topics: Collection[str], from_end: Collection[str]
+        self, consumer: Any, group: str, topics: Collection[str], from_end: Collection[Partition]
     ) -> None:
         _Consumer.__init__(self, consumer)
         GroupMember.__init__(self, group, topics, from_end)

@@ -67,7 +67,7 @@ class PureWriter(OrderedWriter):
         self,
         topic: str,
         partition: int | None,
-        values: Sequence[bytes],
+        values: Sequence[bytes | None],
         keys: Sequence[bytes | None],
         headers: Sequence[Headers | None],
     ) -> None:
