@@ -1,10 +1,10 @@
 """The engine behind `run`, `replay` and `demo`: scores, model versions and their calibrations."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,12 +111,14 @@ class Engine:
         return self.columns(
             events,
             score=decided.scores.tolist(),
-            decision=_VERDICT_NAMES[made["verdicts"]].tolist(),
-            state=_STATE_NAMES[made["states"]].tolist(),
-            position=[log_position] * len(events),
+            decision=_values(made["verdicts"], _VERDICT_NAMES),
+            state=_values(made["states"], _STATE_NAMES),
+            position=repeat(log_position),
             audit=made["audits"].tolist() if self.policy.audit_rate else None,
             model=made["models"].tolist() if self.blends else None,
-            **{name: made[name].tolist() for name in ("p0", "p1", "level0", "level1", "n0", "n1")},
+            p0=made["p0"].tolist(),
+            p1=made["p1"].tolist(),
+            **{name: _values(made[name]) for name in ("level0", "level1", "n0", "n1")},
         )
 
     def oriented(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -199,6 +201,14 @@ class Engine:
         if not self.blends:
             return {self.scoring.names[0]: decider.labelled_scores()}
         return {name: decider.labelled_scores(i) for i, name in enumerate(self.scoring.names)}
+
+
+def _values(column: NDArray[Any], names: NDArray[Any] | None = None) -> Iterable[Any]:
+    """Python values for a column that is often the same throughout a batch."""
+    constant = (column == column[0]).all()
+    distinct = column[:1] if constant else column
+    values: list[Any] = (distinct if names is None else names[distinct]).tolist()
+    return repeat(values[0]) if constant else values
 
 
 Selection = slice | list[int]

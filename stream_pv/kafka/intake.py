@@ -12,13 +12,14 @@ from stream_pv.engine.model import Unscorable
 from stream_pv.engine.outcomes import inline_outcomes
 from stream_pv.join.clock import WITNESSES, believed_times, plausible
 from stream_pv.join.rows import Rows, event_rows, label_rows
+from stream_pv.kafka.clients.base import Writer
 from stream_pv.kafka.dead_letters import MAX_ENVELOPE_BYTES, original, oversized_envelopes
 from stream_pv.kafka.inbox import Inbox, source_name
 from stream_pv.kafka.settings import Settings
 from stream_pv.kafka.transaction import Transaction
 from stream_pv.records.batches import UNKNOWN, Events
 from stream_pv.records.decode import Decoder, Refusal
-from stream_pv.records.encode import encode_each
+from stream_pv.records.encode import DecisionColumns, encode_in_runs
 from stream_pv.vitals import Vitals
 
 T = TypeVar("T")
@@ -51,12 +52,8 @@ class Intake:
         _dead_letter(inbox, refusals, barred, transaction)
         if decided is None:
             return
-        transaction.writer.send_many(
-            self._settings.decisions_topic,
-            inbox.partition.number if inbox.partition.number < self.same_partitions else None,
-            encode_each(engine.columns_of(events, decided, log_position)),
-            _only(inbox.keys, kept),
-            _only(inbox.headers, kept),
+        self._send(
+            engine.columns_of(events, decided, log_position), inbox, kept, transaction.writer
         )
         decided.count_into(transaction.activity)
         transaction.tallies += decided.tallies
@@ -87,6 +84,16 @@ class Intake:
             msgspec.msgpack.encode(original(inbox, i)) for i in indices
         ]
         transaction.for_join.append(Rows(table, originals).where(labels.labels != UNKNOWN))
+
+    def _send(
+        self, columns: DecisionColumns, inbox: Inbox, kept: list[int] | None, writer: Writer
+    ) -> None:
+        number = inbox.partition.number
+        place = self._settings.decisions_topic, number if number < self.same_partitions else None
+        keys, headers, sent = _only(inbox.keys, kept), _only(inbox.headers, kept), 0
+        for values in encode_in_runs(columns):
+            run = slice(sent, sent := sent + len(values))
+            writer.send_many(*place, values, keys[run], headers[run])
 
     def _pass_on_inline_labels(
         self,

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 _ENCODER = msgspec.json.Encoder()
+_RUN = 1000
 
 _PUBLIC_NAMES = {
     "level0": "p0_level",
@@ -62,9 +64,12 @@ class DecisionColumns:
 NAMES = {field.name: _PUBLIC_NAMES.get(field.name, field.name) for field in fields(DecisionColumns)}
 
 
-def encode_each(columns: DecisionColumns) -> list[bytes]:
-    """One JSON object for each decision."""
-    return list(map(_ENCODER.encode, _records(columns)))
+def encode_in_runs(columns: DecisionColumns) -> Iterator[list[bytes]]:
+    """One JSON object for each decision, in runs that fit in the processor's cache."""
+    records = _records(columns)
+    # One growing buffer, cut up afterwards, is quicker than a buffer for each.
+    while lines := _ENCODER.encode_lines(islice(records, _RUN)):
+        yield lines.split(b"\n")[:-1]
 
 
 def encode_lines(columns: DecisionColumns) -> bytes:

@@ -1,7 +1,11 @@
 import json
 from itertools import repeat
 
-from stream_pv.records.encode import DecisionColumns, encode_each, encode_lines
+from stream_pv.records.encode import DecisionColumns, encode_in_runs, encode_lines
+
+
+def encode_each(columns):
+    return [value for run in encode_in_runs(columns) for value in run]
 
 
 def columns(ids=('"é\n', 10**25), **optional):

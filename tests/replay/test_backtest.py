@@ -13,13 +13,17 @@ from stream_pv.engine.policy import Policy, Scoring
 from stream_pv.errors import UserError
 from stream_pv.records.batches import Schema
 from stream_pv.records.decode import Decoder
-from stream_pv.records.encode import encode_each
+from stream_pv.records.encode import encode_in_runs
 from stream_pv.replay import schedules
 from stream_pv.replay.backtest import Backtest
 from stream_pv.replay.schedules import InlineLabels, JoinedLabels
 
 DECODER = Decoder(Schema(time_field="at", segment_field="segment"))
 POLICY = Policy(target_fpr=0.2, audit_rate=0.1)
+
+
+def encode_each(columns):
+    return [value for run in encode_in_runs(columns) for value in run]
 
 
 def stream(count, seed=0):
