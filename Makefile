@@ -9,7 +9,7 @@ test: .venv-test/installed ## Lint, check types and run every test
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
-	.venv-test/bin/pytest $(ARGS)
+	.venv-test/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 kafka: .venv/installed ## A real single-node Apache Kafka on 127.0.0.1:9092
 	.venv/bin/python -m devtools.broker

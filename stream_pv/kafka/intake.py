@@ -92,8 +92,9 @@ class Intake:
         place = self._settings.decisions_topic, number if number < self.same_partitions else None
         keys, headers, sent = _only(inbox.keys, kept), _only(inbox.headers, kept), 0
         for values in encode_in_runs(columns):
-            run = slice(sent, sent := sent + len(values))
+            run = slice(sent, sent + len(values))
             writer.send_many(*place, values, keys[run], headers[run])
+            sent = run.stop
 
     def _pass_on_inline_labels(
         self,

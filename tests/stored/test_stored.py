@@ -1,0 +1,136 @@
+"""What an earlier build stored still opens. Never change a released sample: add a new one.
+
+Run this file with a new name, such as `format-2`, to write a sample of the present formats.
+"""
+
+import json
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from stream_pv.engine.held_out import HeldOut
+from stream_pv.engine.outcomes import inline_outcomes
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.join.matcher import Change, Matcher
+from stream_pv.join.rows import Rows, event_rows, label_rows, row_dtype
+from stream_pv.join.store import PendingStore
+from stream_pv.kafka.join_partition import ChangeRecord, JoinRecord
+from stream_pv.kafka.wire import Unpacker, pack
+from stream_pv.ledger import messages as m
+from stream_pv.ledger.ledger import Ledger, sign
+from stream_pv.records.batches import Schema
+from stream_pv.records.decode import Decoder
+
+HERE = Path(__file__).parent
+SCORING = Scoring()
+DECODER = Decoder(Schema(segment_field="segment"))
+
+
+def blank_ledger():
+    return Ledger(SCORING, "", lambda *_: None)
+
+
+def decoded(kind, records):
+    values = [json.dumps(record).encode() for record in records]
+    return DECODER.events(values, str)[0] if kind == "events" else DECODER.labels(values)[0]
+
+
+def write_sample(name):
+    ledger, log = blank_ledger(), []
+
+    def publish(message):
+        ledger.apply(message)
+        log.append(pack(message))
+
+    publish(m.Founding("uid", SCORING, "events", (None, None), 1, sign("", b"uid")))
+    publish(m.Configured(Policy(target_fpr=0.05)))
+    publish(
+        m.Seed("digest", 0, True, HeldOut("v2", [[i] for i in range(50)], [0] * 50, [None] * 50))
+    )
+    rows = [
+        {"id": i, "score": i % 97, "label": i % 4 == 0, "segment": "ab"[i % 2]} for i in range(400)
+    ]
+    events = decoded("events", rows)
+    decided = ledger.engine.decide(events)
+    publish(m.Progress(decided.tallies, 10.0, {"events/0": 5.0}))
+    provenance = m.Provenance("events/0", np.arange(400, dtype="<i8").tobytes(), 1, 2)
+    publish(
+        m.Outcomes(
+            "me", False, inline_outcomes(events, decided.receipts).tobytes(), None, provenance
+        )
+    )
+    publish(m.Retargeted(0.1, None))
+
+    waiting = decoded("events", [{"id": f"p{i}", "score": i} for i in range(100)])
+    table = event_rows(waiting, np.full(100, 10.0), ledger.engine.decide(waiting).receipts)
+    with tempfile.TemporaryDirectory() as folder:
+        store = PendingStore(Path(folder), table.dtype)
+        (added, _), totals = Matcher(store, 60).step(Rows(table)).change
+        store.commit(range(1))
+        store.close()
+        with zipfile.ZipFile(HERE / f"{name}.zip", "x", zipfile.ZIP_DEFLATED) as sample:
+            sample.write(Path(folder, "pending.sqlite"), "state/pending.sqlite")
+            sample.writestr("log", msgspec.msgpack.encode(log))
+            sample.writestr("snapshot", pack(m.SnapshotChunk("s", len(log), 0, 1, ledger.dump())))
+            sample.writestr("join", pack(JoinRecord(table.tobytes())))
+            sample.writestr("changelog", pack(ChangeRecord(0, added.tobytes(), None, totals)))
+
+
+@pytest.fixture(params=sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
+def sample(request, tmp_path):
+    with zipfile.ZipFile(request.param) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def unpacked(kind, value):
+    return Unpacker("sample", kind)(value, 0)
+
+
+@pytest.mark.parametrize("source", ["log", "snapshot"])
+def test_the_calibration_opens_whole(sample, source):
+    ledger, stored = blank_ledger(), (sample / source).read_bytes()
+    if source == "snapshot":
+        ledger.load(unpacked(m.SnapshotChunk, stored).data)
+    else:
+        for value in msgspec.msgpack.decode(stored):
+            ledger.apply(unpacked(m.Message, value))
+
+    status = ledger.engine.status()
+    assert (status.policy.target_fpr, status.position, ledger.watermark(["events/0"])) == (
+        0.1,
+        400,
+        5,
+    )
+    assert status.confusion == {(0, "accept"): 300, (1, "accept"): 100}
+    assert set(status.versions[None].calibration.segments) == {"a", "b"}
+    assert sorted(status.versions[None].windows["score"][0]) == sorted(i % 97 for i in range(400))
+    assert sorted(status.versions["v2"].windows["score"][0]) == list(range(50))
+
+
+@pytest.mark.parametrize("source", ["state", "join", "changelog"])
+def test_pending_decisions_still_meet_their_labels(sample, source):
+    receipt = blank_ledger().engine.receipt_dtype
+    store = PendingStore(sample / ("state" if source == "state" else "empty"), row_dtype(receipt))
+    matcher = Matcher(store, 60)
+    if source == "join":
+        record = unpacked(JoinRecord, (sample / source).read_bytes())
+        matcher.step(Rows(np.frombuffer(record.table, store.dtype)))
+    elif source == "changelog":
+        record = unpacked(ChangeRecord, (sample / source).read_bytes())
+        matcher.restore([Change(Rows(np.frombuffer(record.table, store.dtype)), record.totals)])
+
+    assert store.totals.pending == 100
+    labels = decoded("labels", [{"id": f"p{i}", "label": 1} for i in range(100)])
+    step = matcher.step(Rows(label_rows(labels, np.full(100, 20.0), 0.0, receipt)))
+    assert step.matches.events.table["receipt"]["of"]["score"].tolist() == list(range(100))
+    store.close()
+
+
+if __name__ == "__main__":
+    write_sample(sys.argv[1])
