@@ -1,7 +1,7 @@
 """Testing many scores at once, each against the windows of its own segment."""
 
-from collections import Counter
-from itertools import chain
+from collections import defaultdict
+from itertools import chain, count
 from operator import call
 from typing import Any
 
@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 
 from stream_pv.calibration.chance import Keys, Purpose, key_of, uniform
 from stream_pv.calibration.decisions import Floats, Segments
-from stream_pv.calibration.pool import Pool, Tests
+from stream_pv.calibration.pool import NUMBERS, Pool
 from stream_pv.calibration.rule import p_value
 from stream_pv.calibration.shared import Shared
+from stream_pv.calibration.windows import FrozenWindow, Window
 
 # From this many events a segment, numpy's speed repays the cost of calling it.
 _WORTH_GROUPING = 24
+# Below this many events a segment, and from this many in all, one search of them all is faster.
+_WORTH_SORTING, _WORTH_SHELVING = 500, 200
 
 
 class Batch:
@@ -33,23 +36,22 @@ class Batch:
         self.tests = shared.tests_for(only)
         self.segment_keys: NDArray[np.uint64] | int = 0
         self.new_segments: dict[str, int] = {}
-        self._distinct = [self.tests]
+        self._shared, self._distinct = shared, [self.tests]
         if segments is None or not len(segments):
             return
-        events = Counter(segments)
+        numbers: dict[str | None, int] = defaultdict(count().__next__)
+        self._which = np.fromiter(map(numbers.__getitem__, segments), np.intp, len(segments))
         keys, self._distinct = [], []
-        for name, count in events.items():
+        for name, events in zip(numbers, np.bincount(self._which).tolist(), strict=True):
             pool = None if name is None else shared.by_name.get(str(name))
             if pool is None and name is not None:
-                self.new_segments[str(name)] = count
+                self.new_segments[str(name)] = events
             keys.append(pool.key if pool else 0 if name is None else key_of(name))
             self._distinct.append(shared.tests_for(pool))
-        numbers = dict(zip(events, range(len(events)), strict=True))
-        self._which = np.fromiter(map(numbers.__getitem__, segments), np.intp, len(segments))
         self.segment_keys = np.array(keys, np.uint64)[self._which]
-        windows0, windows1, *numeric = zip(*self._distinct, strict=True)
-        columns: list[Any] = [np.array(column)[self._which] for column in numeric]
-        self.tests = Tests(windows0[0], windows1[0], *columns)
+        table = np.frombuffer(b"".join([tests.packed for tests in self._distinct]), NUMBERS)
+        columns: dict[str, Any] = {name: table[name][self._which] for name in NUMBERS.names or ()}
+        self.tests = self.tests._replace(**columns)
 
     def p_values(
         self, raw: Floats, centred: Floats, keys: Keys, seed: int, empirical: bool
@@ -64,9 +66,15 @@ class Batch:
 
     def _count(self, label: int, scores: Floats) -> tuple[Floats, Floats]:
         """For each score, count the scores of a class below it, and those at or below it."""
-        windows = [tests.window1 if label else tests.window0 for tests in self._distinct]
-        if all(window is windows[0] for window in windows):
-            return windows[0].count_many(scores)
+        windows: list[Any] = [tests[label] for tests in self._distinct]
+        first: Window = windows[0]
+        if all(window is first for window in windows):
+            return first.count_many(scores)
+        if isinstance(first, FrozenWindow) and (
+            _WORTH_SHELVING <= len(scores) < _WORTH_SORTING * len(windows)
+        ):
+            shelf = self._shared.shelves[label]
+            return shelf.count(windows, self._which, scores, lambda: self._in_use(label))
         if len(scores) < _WORTH_GROUPING * len(windows):
             counters = np.array([window.count for window in windows], object)[self._which]
             pairs = map(call, counters.tolist(), scores.tolist())
@@ -77,3 +85,6 @@ class Batch:
         for window, own in zip(windows, groups, strict=True):
             below[own], up_to[own] = window.count_many(scores[own])
         return below, up_to
+
+    def _in_use(self, label: int) -> list[Any]:
+        return [self._shared.tests_for(pool)[label] for pool in self._shared.pools]

@@ -142,7 +142,7 @@ class Calibrator:
             segment_key = key_of(segment)
             tests = shared.tests_for(shared.admit(str(segment), 1))
         (window0, window1, centred0, centred1, n0, n1, level0, level1,
-         aim0, aim1, rounds0, rounds1, otherwise, warm, own) = tests  # fmt: skip
+         aim0, aim1, rounds0, rounds1, otherwise, warm, own, _) = tests  # fmt: skip
 
         tracker = self._tracker(None)
         tracker.fresh.append(score)

@@ -1,6 +1,9 @@
 """The two classes of one segment, and the pair of tests that they make."""
 
+import struct
 from typing import NamedTuple
+
+import numpy as np
 
 from stream_pv.calibration.decisions import ACCEPT, REJECT, REVIEW
 from stream_pv.calibration.rule import Aim
@@ -26,6 +29,13 @@ class Tests(NamedTuple):
     otherwise: int
     warm: bool
     own: bool
+    packed: bytes
+    """The numbers above, as a row of `NUMBERS`."""
+
+
+_FORMATS = "??qqddddqqq??"
+NUMBERS = np.dtype(list(zip(Tests._fields[2:-1], _FORMATS, strict=True)))
+_pack_numbers = struct.Struct("=" + _FORMATS).pack
 
 
 class Pool:
@@ -49,9 +59,7 @@ class Pool:
                 otherwise = ACCEPT
             else:
                 otherwise = REJECT if level1 and not negatives.aim.target else REVIEW
-            self.cached = Tests(
-                negatives.window,
-                positives.window,
+            numbers = (
                 negatives.centred,
                 positives.centred,
                 negatives.size,
@@ -65,5 +73,8 @@ class Pool:
                 otherwise,
                 self.warm,
                 bool(self.key),
+            )
+            self.cached = Tests(
+                negatives.window, positives.window, *numbers, _pack_numbers(*numbers)
             )
         return self.cached

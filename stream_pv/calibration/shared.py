@@ -21,6 +21,7 @@ from stream_pv.calibration.outcomes import (
 from stream_pv.calibration.pool import Pool, Tests
 from stream_pv.calibration.rule import Aim
 from stream_pv.calibration.selection import Selection
+from stream_pv.calibration.shelf import Shelf
 from stream_pv.calibration.shift import Frame, Template, frame_for
 from stream_pv.calibration.track import Track
 
@@ -58,6 +59,7 @@ class Shared:
         self.ledger = Ledger()
         self.selection = Selection()
         self.biased = False
+        self.shelves = Shelf(), Shelf()
         # These wait until the ledger is next read, since counting is cheaper in bulk.
         self.uncounted_receipts: list[bytearray] = []
         self.uncounted_rows = bytearray()

@@ -3,8 +3,10 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from sortedcontainers import SortedList
 
 from stream_pv.calibration.decisions import Floats
@@ -19,37 +21,38 @@ class FrozenWindow:
 
     def __init__(self, scores: Floats, weights: Floats) -> None:
         self.size = self.effective_size = len(scores)
-        self._counts: array[float] | None = None
+        self.token = object()  # names the window without keeping it alive
+        self.counts: array[float] | None = None
         if self.size and weights.min() < weights.max():
             order = np.lexsort((weights, scores))
             totals = np.concatenate([[0.0], weights[order].cumsum()])
-            self._counts = array("d", (totals / totals[-1] * self.size).tobytes())
+            self.counts = array("d", (totals / totals[-1] * self.size).tobytes())
             self.effective_size = int(totals[-1] ** 2 / (weights[order] ** 2).sum())
         # An `array` is as compact as numpy's, and `bisect` reads it five times faster.
-        self._scores = array("d", np.sort(scores).tobytes())
+        self.scores = array("d", np.sort(scores).tobytes())
 
     def count(self, score: float) -> tuple[float, float]:
         """Count the scores below `score`, and those at or below it, in O(log n)."""
-        scores, counts = self._scores, self._counts
+        scores, counts = self.scores, self.counts
         below = up_to = bisect_left(scores, score)
         if below < self.size and scores[below] == score:
             up_to = bisect_right(scores, score, below)
         return (below, up_to) if counts is None else (counts[below], counts[up_to])
 
     def count_many(self, queries: Floats) -> tuple[Floats, Floats]:
-        scores = np.frombuffer(self._scores)
-        below = up_to = scores.searchsorted(queries)
+        scores = np.frombuffer(self.scores)
+        below = up_to = _search(scores, queries, "left")
         if self.size and (scores.take(below, mode="clip") == queries).any():
-            up_to = scores.searchsorted(queries, "right")
-        if self._counts is None:
+            up_to = _search(scores, queries, "right")
+        if self.counts is None:
             return below.astype(float), up_to.astype(float)
-        counts = np.frombuffer(self._counts)
+        counts = np.frombuffer(self.counts)
         return counts[below], counts[up_to]
 
     def score_at(self, count: float) -> float:
         """The lowest score with more than `count` at or below it."""
-        index = int(count) if self._counts is None else bisect_right(self._counts, count) - 1
-        return self._scores[min(max(index, 0), self.size - 1)]
+        index = int(count) if self.counts is None else bisect_right(self.counts, count) - 1
+        return self.scores[min(max(index, 0), self.size - 1)]
 
 
 class RollingWindow:
@@ -139,3 +142,11 @@ class RollingWindow:
 
 
 Window = FrozenWindow | RollingWindow
+
+
+def _search(scores: Floats, queries: Floats, side: Literal["left", "right"]) -> NDArray[np.intp]:
+    # Queries in order take the same branches, which saves more time than sorting them costs.
+    order = queries.argsort()
+    found = np.empty_like(order)
+    found[order] = scores.searchsorted(queries[order], side)
+    return found
