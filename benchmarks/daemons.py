@@ -149,12 +149,13 @@ def throughput(bootstrap: str, directory: Path, start: Start, load: Load) -> Cos
         return cost
 
 
-def latency(bootstrap: str, directory: Path, start: Start, rate: int, seconds: int) -> np.ndarray:
+def latency(
+    bootstrap: str, directory: Path, start: Start, load: Load, rate: int, watched: bool = False
+) -> np.ndarray:
     """Seconds from producing each event to reading its decision with read_committed."""
-    load = Load(rate * seconds)
     events = [event for block, _ in _records(load, 1) for event in block]
     with application(bootstrap, directory, load) as app:
-        start(app)
+        worker = start(app)
         app.send("events", [{"id": "warm-up", "score": 0.5}])
         app.decisions(1)
         sent = np.zeros(len(events) + 1)
@@ -173,8 +174,15 @@ def latency(bootstrap: str, directory: Path, start: Start, rate: int, seconds: i
         reader = Consumer({"bootstrap.servers": bootstrap, "group.id": topics.unique("latency")})
         decisions = app.topic("decisions")
         reader.assign([TopicPartition(decisions, p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
-        threading.Thread(target=feed, daemon=True).start()
         delays: list[float] = []
+
+        def watch() -> None:
+            while len(delays) < len(events) - 2 * rate:
+                worker.get("/metrics"), worker.get("/report")
+                time.sleep(1)
+
+        for task in (feed, watch)[: 1 + watched]:
+            threading.Thread(target=task, daemon=True).start()
         while len(delays) < len(events):
             if (message := reader.poll(60)) is None:
                 raise RuntimeError(f"{len(delays)} decisions for {len(events)} events")

@@ -54,13 +54,16 @@ class Bench:
 
     def latency(self) -> None:
         print("\nfrom event to committed decision at 5,000 events/s: p50, p99")
-        for name, start in {
-            "stream-pv": product(),
-            "stream-pv on kafka-python": product(client="kafka-python"),
-            "Quix Streams, committing every 5 s (its default)": peer("quix", "5"),
-            "Quix Streams, committing every 0.1 s": peer("quix", "0.1"),
-        }.items():
-            delays = daemons.latency(*self._where, start, 5000, max(6, int(20 * self._scale)))
+        plain = Load(5000 * max(6, int(15 * self._scale)))
+        segmented, by_shop = replace(plain, segments=1000), product("--segment-field=shop")
+        for name, start, load, watched in (
+            ("stream-pv", product(), plain, False),
+            ("stream-pv on kafka-python", product(client="kafka-python"), plain, False),
+            ("1,000 segments, /metrics and /report every second", by_shop, segmented, True),
+            ("Quix Streams, committing every 5 s (its default)", peer("quix", "5"), plain, False),
+            ("Quix Streams, committing every 0.1 s", peer("quix", "0.1"), plain, False),
+        ):
+            delays = daemons.latency(*self._where, start, load, 5000, watched)
             p50, p99 = 1000 * np.percentile(delays, [50, 99])
             print(f"  {name:50}{p50:7.0f} ms{p99:7.0f} ms", flush=True)
 

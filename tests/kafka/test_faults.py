@@ -64,4 +64,10 @@ def test_with_no_room_on_disk_decisions_go_on_and_labels_wait(application):
 
     resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, unlimited)
     eventually(lambda: worker.metric("labelled_events"), expected=30_000)
-    assert worker.ready().stop() == 0
+
+    resource.prlimit(worker.ready().process.pid, resource.RLIMIT_FSIZE, (200_000, unlimited[1]))
+    send_labelled(app, range(30_000, 60_000))
+    eventually(lambda: "cannot write to" in worker.get("/readyz")[1])
+    assert worker.stop() == 0
+    restarted = app.start()
+    eventually(lambda: restarted.metric("labelled_events"), expected=60_000)
