@@ -50,7 +50,7 @@ class Worker:
         self._intake = Intake(settings, vitals)
         self._completeness = Completeness()
         self._pace, self._head_start = Pace(), HeadStart()
-        self._each_second, self._chores = Every(1), Every(5)
+        self._each_second, self._sampling, self._chores = Every(1), Every(1), Every(5)
         self._connections = ExitStack()
         self._writer: Writer | None = None
         self._join: JoinStage | None = None
@@ -143,7 +143,7 @@ class Worker:
             announced = tick and self._join.announce(watermark, transaction)
         if transaction.offsets or complete or announced:
             self._commit(transaction, complete)
-        self._report(inboxes if tick else [])
+        self._report(inboxes if inboxes and self._sampling.due() else [])
 
         if self._join is not None:
             topic, decided = self._settings.events_topic, self._ledger.engine.position
