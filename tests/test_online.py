@@ -64,9 +64,16 @@ def test_a_multiclass_tree_passes_as_a_binary_classifier():
 @pytest.mark.parametrize(("target", "label"), [("target_fpr", False), ("target_fnr", True)])
 def test_progressive_validation_holds_the_target(delay, target, label):
     controlled = ControlledClassifier(logistic(), **{target: 0.1})
-    metric = evaluate.progressive_val_score(events(8000), controlled, metrics.Recall(), delay=delay)
-    errors = metric.cm[label][not label] / sum(metric.cm[label].values())
-    assert errors == pytest.approx(0.1, abs=0.018)
+    metric = metrics.Recall()
+    steps = evaluate.iter_progressive_val_score(
+        events(60_000), controlled, metric, delay=delay, step=20_000
+    )
+    counts = [np.array([metric.cm[label][not label], metric.cm[label][label]]) for _ in steps]
+    # The rate swings while the model is young, so only the last third is held to sampling error.
+    errors, right = counts[2] - counts[1]
+    n = errors + right
+    assert errors / n == pytest.approx(0.1, abs=3.4 * np.sqrt(0.1 * 0.9 / n))
+    assert counts[2][0] / counts[2].sum() == pytest.approx(0.1, abs=0.018)
     assert metric.cm[not label][not label] > metric.cm[not label][label]
     assert controlled.pending == 0
 
