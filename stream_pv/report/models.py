@@ -60,6 +60,7 @@ class ModelReport:
     operating_points: list[OperatingPoint]
     curve: Points | None
     distribution: Distribution
+    worse_than_chance: bool | None = None
     worthless: bool | None = None
     """Whether the hull does without this model."""
     useful_thresholds: list[float] | None = None

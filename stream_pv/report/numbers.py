@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from stream_pv.calibration.decisions import ACCEPT, REJECT
-from stream_pv.evaluation import Confusion, Curve, Hull, Vertex
+from stream_pv.evaluation import Confusion, Curve, Hull, Vertex, worse_than_chance
 from stream_pv.report.inputs import Group, Inputs, Threshold
 from stream_pv.report.models import BUDGETS, ModelReport, OperatingPoint, describe
 from stream_pv.report.track import Track
@@ -89,7 +89,10 @@ def build_report(inputs: Inputs) -> Report:
     for index, (name, model) in enumerate(models.items()):
         if model.auc is not None:
             useful = [sign * threshold for threshold in hull.useful_thresholds(index)]
-            models[name] = replace(model, worthless=not useful, useful_thresholds=useful)
+            worse = worse_than_chance(model.auc, inputs.models[name].labels)
+            models[name] = replace(
+                model, worse_than_chance=worse, worthless=not useful, useful_thresholds=useful
+            )
     targets = {"fpr": inputs.target_fpr, "fnr": inputs.target_fnr}
     return Report(
         title=inputs.title,

@@ -73,6 +73,14 @@ def test_batching_changes_nothing(report_on, stream):
     assert sizes == {"(none)": 700, "a": 400, "b": 400}
 
 
+def test_a_reversed_score_is_named_and_a_useless_one_is_not(report_on, stream):
+    report = report_on(stream[0] * [-1, 1, 1], stream[1], ["reversed", "weak", "useless"])
+    assert [model.worse_than_chance for model in report.models.values()] == [True, False, False]
+    html = render_html(report)
+    assert html.count("is worse than chance") == 1
+    assert "“reversed” is worse than chance. If its direction is reversed, add <code>" in html
+
+
 def test_lower_is_positive_shows_thresholds_in_the_users_sign(report_on, stream):
     scores, labels = stream[0][:, 0], stream[1]
     plain, mirrored = report_on(scores, labels), report_on(-scores, labels, lower=True)
