@@ -35,6 +35,9 @@ from stream_pv.calibration.shared import Shared, Tally
 from stream_pv.calibration.shift import STEP, Tracker
 from stream_pv.calibration.status import Status
 
+# Fitting many steps together is faster, until their arrays outgrow the processor's cache.
+_FOLLOWED_AT_ONCE = 24 * STEP
+
 
 class Calibrator:
     """Turn scores into decisions at a target false-positive or false-negative rate.
@@ -144,8 +147,10 @@ class Calibrator:
         (window0, window1, centred0, centred1, n0, n1, level0, level1,
          aim0, aim1, rounds0, rounds1, otherwise, warm, own, _) = tests  # fmt: skip
 
-        tracker = self._tracker(None)
+        tracker = self._trackers.get(None) or self._tracker(None)
         tracker.fresh.append(score)
+        if len(tracker.fresh) > STEP:
+            tracker.update(shared.template)
         centred = shared.frame.remove(score, tracker.shift) if shared.frame else score
         below0, up_to0 = window0.count(centred if centred0 else score)
         below1, up_to1 = window1.count(centred if centred1 else score)
@@ -267,9 +272,11 @@ class Calibrator:
         """
         if label not in checks.LABELS:
             raise checks.bad_label(label)
-        if not 0 <= weight < math.inf:
+        if not 0.0 <= weight < math.inf:
             raise checks.bad_weight(weight)
-        label, weight = checks.LABELS[label], min(float(weight), checks.HEAVIEST)
+        label = checks.LABELS[label]
+        if (weight := float(weight)) > checks.HEAVIEST:
+            weight = checks.HEAVIEST
         if label == decision.label and weight == decision.weight:
             return
         shared, receipt = self._shared, decision.receipt.tobytes()
@@ -369,22 +376,22 @@ class Calibrator:
         return self._trackers[source].shift if source in self._trackers else self._shared.shift
 
     def _tracker(self, source: Hashable) -> Tracker:
-        """A source's tracker, with room for another score."""
-        tracker = self._trackers.get(source)
-        if tracker is None:
-            tracker = self._trackers[source] = Tracker(self._shared.shift)
-        elif len(tracker.fresh) == STEP:
-            tracker.update(self._shared.template)
-        return tracker
+        if source not in self._trackers:
+            self._trackers[source] = Tracker(self._shared.shift)
+        return self._trackers[source]
 
     def _follow(self, scores: Floats, source: Hashable) -> Floats:
         """Take the shift out of a source's scores, each by what the scores before it showed."""
-        centred, frame, done = scores.copy(), self._shared.frame, 0
-        while done < len(scores):
-            tracker = self._tracker(source)
-            piece = scores[done : done + STEP - len(tracker.fresh)]
-            tracker.fresh.frombytes(piece.tobytes())
-            if frame:
-                centred[done : done + len(piece)] = frame.remove(piece, tracker.shift)
-            done += len(piece)
+        centred, shared = scores.copy(), self._shared
+        for start in range(0, len(scores), _FOLLOWED_AT_ONCE):
+            tracker, part = self._tracker(source), centred[start : start + _FOLLOWED_AT_ONCE]
+            shifts, at = [tracker.shift], -len(tracker.fresh)
+            tracker.fresh.frombytes(part.tobytes())
+            if len(tracker.fresh) > STEP:
+                shifts += tracker.update(shared.template)
+            if shared.frame:
+                for shift in shifts:
+                    piece = part[max(at, 0) : at + STEP]
+                    piece[:] = shared.frame.remove(piece, shift)
+                    at += STEP
         return centred

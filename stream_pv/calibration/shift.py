@@ -44,9 +44,8 @@ class Frame:
         """Take a shift out of scores, with arithmetic that rounds alike for floats and arrays."""
         if not self.log_odds or not shift:
             return scores - shift
-        inside = (scores > 0) & (scores < 1)
-        chance = scores * inside
-        return chance / (chance + (1 - chance) * math.exp(shift)) + (scores - chance)
+        chance = scores * ((scores > 0.0) & (scores < 1.0))
+        return chance / (chance + (1.0 - chance) * math.exp(shift)) + (scores - chance)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +82,13 @@ class Template:
         return cls(frame, quantiles - median + frame.anchor, usual, (high - low) / 2)
 
     def fit(self, quantiles: Floats) -> tuple[Floats, Floats]:
-        """For each share of positives, the best shift and its misfit, in units of `spread`."""
-        gaps = self.frame.to_scale(quantiles) - self.quantiles
-        shifts = gaps.sum(axis=1) / len(_RANKS)
-        gaps -= shifts[:, None]
+        """For each row of quantiles and share of positives, the best shift and its misfit.
+
+        The misfit is in units of `spread`.
+        """
+        gaps = self.frame.to_scale(quantiles)[:, None] - self.quantiles
+        shifts = gaps.sum(axis=-1) / len(_RANKS)
+        gaps -= shifts[..., None]
         return shifts, np.sqrt(np.vecdot(gaps, gaps) / len(_RANKS)) / self.spread
 
 
@@ -101,19 +103,27 @@ def frame_for(negatives: Table, positives: Table) -> Frame | None:
 
 
 def ranked(scores: Floats) -> Floats:
-    return np.sort(scores)[(_RANKS * len(scores)).astype(np.intp)]
+    """The quantiles of some scores, or of each row of them."""
+    # `take` keeps each row contiguous, so that its sums round alike however many rows there are.
+    places = (_RANKS * scores.shape[-1]).astype(np.intp)
+    quantiles: Floats = np.sort(scores).take(places, axis=-1)
+    return quantiles
 
 
-def stepped(quantiles: Floats) -> bool:
+def stepped(quantiles: Floats) -> Numbers:
     """Whether scores pile up on a few values. Such scores do not slide."""
-    return bool(np.count_nonzero(quantiles[1:] == quantiles[:-1]) > len(quantiles) / 4)
+    return (quantiles[..., 1:] == quantiles[..., :-1]).sum(axis=-1) > len(_RANKS) / 4
 
 
 def _quantiles(sample: Table) -> Floats:
-    scores = sample["centred"]
-    order = scores.argsort()
-    totals = sample["weight"][order].cumsum()
-    quantiles: Floats = scores[order[totals.searchsorted(_FINE_RANKS * totals[-1])]]
+    scores, weights = sample["centred"], sample["weight"].copy()
+    if weights.min() < weights.max():
+        order = scores.argsort()
+        scores, weights = scores[order], weights[order]
+    else:
+        scores = np.sort(scores)  # three times faster
+    totals = weights.cumsum()
+    quantiles: Floats = scores[totals.searchsorted(_FINE_RANKS * totals[-1])]
     return quantiles
 
 
@@ -125,16 +135,27 @@ class Tracker:
         self.fresh = array("d")
         self._case_for_a_leap = 0.0
 
-    def update(self, template: Template | None) -> None:
-        quantiles = ranked(np.frombuffer(self.fresh))
-        self.fresh = array("d")
-        if template is None or stepped(quantiles):
-            return
-        shifts, misfit = template.fit(quantiles)
+    def update(self, template: Template | None) -> list[float]:
+        """Use up the whole steps that a fresh score follows, and return the shift after each."""
+        count = (len(self.fresh) - 1) // STEP
+        steps = np.frombuffer(self.fresh[: count * STEP]).reshape(count, STEP)
+        del self.fresh[: count * STEP]
+        if template is None:
+            return [self.shift] * count
+        quantiles, after = ranked(steps), []
+        fits = zip(stepped(quantiles).tolist(), *template.fit(quantiles), strict=True)
+        for stuck, shifts, misfit in fits:
+            if not stuck:
+                self._move(template, shifts, misfit)
+            after.append(self.shift)
+        return after
+
+    def _move(self, template: Template, shifts: Floats, misfit: Floats) -> None:
         moves = (shifts - self.shift) / template.spread
         # A tie goes to the smaller move, and one past what the usual mix explains is suspect.
         low, high = sorted([0.0, moves.item(template.usual)])
-        cost = misfit + 0.01 * np.abs(moves) + 0.2 * (moves - moves.clip(low, high)) ** 2
+        suspect = moves - np.minimum(np.maximum(moves, low), high)
+        cost = misfit + 0.01 * np.abs(moves) + 0.2 * suspect**2
         # A flood of positives looks much like a leap upwards, so a leap has to be proved.
         best, modest = cost.argmin(), (cost + (moves > _LEAP)).argmin()
         self._case_for_a_leap += cost.item(modest) - cost.item(best) - _PROOF_DECAY
@@ -144,5 +165,5 @@ class Tracker:
         else:
             self._case_for_a_leap = 0.0
         # Positives of a new kind fit badly, and must not raise the threshold.
-        if misfit[best] < (_POOR_FIT if moves[best] > 0 else _NO_FIT):
+        if misfit.item(best) < (_POOR_FIT if moves.item(best) > 0 else _NO_FIT):
             self.shift = shifts.item(best)
