@@ -133,8 +133,8 @@ class Calibrator:
         `action` is True if the event was really blocked, where another system does the blocking.
         `key` may stand in for `id`, when `key_of(id)` is known already.
         """
-        if not math.isfinite(score):
-            raise checks.bad_score(score)
+        if not (isinstance(score, float) and math.isfinite(score)):
+            score = checks.checked_scores(score).item()
         score, shared, empirical = float(score), self._shared, self._empirical
         position = shared.clock
         if key is None:

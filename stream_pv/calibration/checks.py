@@ -12,7 +12,8 @@ LIGHTEST, HEAVIEST = 1e-100, 1e100
 
 def check_share(name: str, value: float | None) -> None:
     if value is not None and not 0 < value < 1:
-        raise ValueError(f"{name} must lie between 0 and 1, such as 0.05, not {value!r}")
+        example = 0.95 if name == "confidence" else 0.05
+        raise ValueError(f"{name} must lie between 0 and 1, such as {example}, not {value!r}")
 
 
 def check_lengths(count: int, **columns: object) -> None:
@@ -34,7 +35,13 @@ def bad_weight(weight: object) -> ValueError:
 
 
 def checked_scores(scores: ArrayLike) -> Floats:
-    column = np.atleast_1d(np.asarray(scores, float))
+    column = np.atleast_1d(scores)
+    try:
+        if column.dtype == bool:  # far more likely the labels than the scores
+            raise TypeError
+        column = column.astype(float, copy=False)
+    except (TypeError, OverflowError):
+        raise bad_score(column.item(0)) from None
     if column.ndim > 1:
         raise ValueError(f"expected one score for each event, not an array of shape {column.shape}")
     if not np.isfinite(column).all():

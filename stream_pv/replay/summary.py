@@ -51,7 +51,7 @@ def _at_the_end(version: VersionStatus, status: EngineStatus) -> Iterator[str]:
         if side.error_rate is not None
     ]
     yield f"state at the end: {overall.state}" + (
-        f"; recent {', '.join(recent)}, corrected for missing labels" if recent else ""
+        f"; live rates {', '.join(recent)}" if recent else ""
     )
     for members, side in sides.items():
         yield from _warming(members, side)
