@@ -29,7 +29,10 @@ def key_of(id: str | int) -> int:
 
 def keys_of(ids: Collection[str | int]) -> Keys:
     """Return `key_of` for each id."""
-    encoded = map(str.encode, map(str, ids))
+    try:
+        encoded = list(map(str.encode, ids))  # type: ignore[arg-type]
+    except TypeError:  # some are numbers
+        encoded = list(map(str.encode, map(str, ids)))
     return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(ids))
 
 

@@ -75,7 +75,9 @@ class RecentKeys:
         return True
 
     def dump(self) -> tuple[bytes, bytes]:
-        older, newer = (np.array(sorted(s), "<u8").tobytes() for s in (self._older, self._newer))
+        older, newer = (
+            np.sort(np.fromiter(s, "<u8")).tobytes() for s in (self._older, self._newer)
+        )
         return older, newer
 
     def load(self, stored: tuple[bytes, bytes]) -> None:

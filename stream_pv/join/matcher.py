@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -208,13 +209,14 @@ def _rows_of(cases: list[_Case], rows: Rows) -> Rows:
     table["label_time"] = [case.label_time for case in cases]
     table["time"] = [case.time for case in cases]
     # A matched row drops its extra, so a change is never larger than the input that caused it.
-    for matched in np.flatnonzero(table["has_event"] & ~_is_pending(table)) if extras else ():
-        extras[matched] = None  # type: ignore[index]
-    return Rows(table, extras)
+    unmatched = (~table["has_event"] | _is_pending(table)).tolist()
+    return Rows(
+        table, extras and [e if keep else None for e, keep in zip(extras, unmatched, strict=True)]
+    )
 
 
 def _matches_of(findings: _Findings, rows: Rows, stored: int) -> Matches:
-    found = np.array(findings.matches, np.float64).reshape(-1, 6)
+    found = np.fromiter(chain.from_iterable(findings.matches), np.float64).reshape(-1, 6)
     event, label, weight, previous_label, previous_weight, cause = found.T
     events = rows.take(event.astype(np.intp))
     events.table["label"] = label

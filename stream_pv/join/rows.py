@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     """What has no fixed width: an event's features, or a label's original record."""
 
     def take(self, indices: NDArray[np.intp]) -> "Rows":
-        extras = self.extras and [self.extras[i] for i in indices.tolist()]
+        extras = self.extras and list(map(self.extras.__getitem__, indices.tolist()))
         return Rows(self.table.take(indices), extras if extras and any(extras) else None)
 
     def by_time(self) -> "Rows":

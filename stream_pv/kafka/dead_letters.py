@@ -1,6 +1,6 @@
 """Sends unusable records on, with their original bytes, their origin and the reason."""
 
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -35,6 +35,13 @@ def original(inbox: Inbox, index: int) -> Original:
         inbox.keys[index],
         list(headers) if headers else None,
     )
+
+
+def packed_originals(inbox: Inbox) -> list[bytes | None]:
+    """Every record as a packed `Original`, whose form is that of a plain tuple."""
+    origins = repeat(inbox.partition.topic), repeat(inbox.partition.number), inbox.offsets
+    records = zip(*origins, inbox.values, inbox.keys, inbox.headers, strict=False)
+    return list(map(msgspec.msgpack.Encoder().encode, records))
 
 
 def envelope_size(key: bytes | None, headers: Headers | None) -> int:

@@ -13,7 +13,12 @@ from stream_pv.engine.outcomes import inline_outcomes
 from stream_pv.join.clock import WITNESSES, believed_times, plausible
 from stream_pv.join.rows import Rows, event_rows, label_rows
 from stream_pv.kafka.clients.base import Writer
-from stream_pv.kafka.dead_letters import MAX_ENVELOPE_BYTES, original, oversized_envelopes
+from stream_pv.kafka.dead_letters import (
+    MAX_ENVELOPE_BYTES,
+    original,
+    oversized_envelopes,
+    packed_originals,
+)
 from stream_pv.kafka.inbox import Inbox, source_name
 from stream_pv.kafka.settings import Settings
 from stream_pv.kafka.transaction import Transaction
@@ -79,10 +84,7 @@ class Intake:
         stand_ins = np.nan_to_num(plausible(stamps, time.time()), nan=time.time())
         table = label_rows(labels, times, stand_ins, engine.receipt_dtype)
         # The original travels along, for the dead letter if the event never comes.
-        indices = range(len(inbox.values)) if kept is None else kept
-        originals: list[bytes | None] = [
-            msgspec.msgpack.encode(original(inbox, i)) for i in indices
-        ]
+        originals: list[bytes | None] = _only(packed_originals(inbox), kept)
         transaction.for_join.append(Rows(table, originals).where(labels.labels != UNKNOWN))
 
     def _send(

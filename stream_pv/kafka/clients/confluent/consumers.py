@@ -3,6 +3,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
 from typing import cast
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
@@ -46,7 +47,7 @@ class Messages:
         return cast(list[int], list(map(Message.offset, self.messages)))
 
     def timestamps(self) -> list[int]:
-        return [time for _, time in map(Message.timestamp, self.messages)]
+        return list(map(itemgetter(1), map(Message.timestamp, self.messages)))
 
     def _readable_headers(self, message: Message) -> Headers | None:
         try:
