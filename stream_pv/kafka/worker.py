@@ -208,7 +208,7 @@ class Worker:
         for inbox in sample:
             if inbox.partition.topic == self._settings.events_topic:
                 self._vitals.sample_latency(inbox.timestamps)
-        not_ready = None if self._epoch else "joining the group"
+        not_ready = None if self._member.assignment().settled else "joining the group"
         if self._join is not None:
             totals = self._join.totals
             self._vitals.set_backlog(sum(t.pending for t in totals), sum(t.waiting for t in totals))

@@ -55,6 +55,8 @@ class Assignment(NamedTuple):
     partitions: frozenset[Partition]
     epoch: int
     """Grows whenever partitions were revoked, lost or assigned."""
+    settled: bool = False
+    """False from a revocation until the group has handed out its partitions again."""
 
 
 class Member(Protocol):

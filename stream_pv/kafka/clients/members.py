@@ -86,7 +86,8 @@ class GroupMember(ABC):
 
     def _reassigned(self, partitions: Iterable[Partition], identity: object) -> None:
         """For the library to call during `_fetch`. A revocation has no identity."""
-        self._assignment = Assignment(frozenset(partitions), self._assignment.epoch + 1)
+        epoch = self._assignment.epoch + 1
+        self._assignment = Assignment(frozenset(partitions), epoch, identity is not None)
         self._identity = identity
         self._reading = set()
         self._unplaced = set(self._assignment.partitions)
