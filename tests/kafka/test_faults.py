@@ -35,8 +35,8 @@ def test_workers_outlast_the_broker_and_obey_sigterm_without_it(kafka_jars, tmp_
         send_labelled(app, range(100_000))
         cluster.kill()
         for worker in workers:
+            eventually(lambda worker=worker: "Trying again" in worker.log)
             eventually(lambda worker=worker: worker.get("/readyz")[0], expected=503)
-            assert "Trying again" in worker.log
             assert worker.get("/healthz")[0] == 200
         asked = time.monotonic()
         for worker in workers[:2]:
