@@ -105,14 +105,10 @@ class Blend:
         if by_model[model].state == STATES[WARMING]:
             shown = by_model[model]
             final.receipt["verdict"] = shown.receipt["verdict"]
-        receipts = {model: own.receipt for model, own in by_model.items()}
-        receipt = pack_receipts(final.receipt, receipts, scored)
         decision = BlendDecision(
-            **attributes(shown, score=matrix.item(model), receipt=receipt),
-            model=model,
-            final=final,
-            by_model=by_model,
+            *msgspec.structs.astuple(shown), model=model, final=final, by_model=by_model
         )
+        decision.score = matrix.item(model)
         self.record_action(decision, not shown.let_through)
         return decision
 
@@ -161,7 +157,6 @@ class Blend:
         for model, own in decision.by_model.items():
             self._models[model].record_action(own, blocked)
         decision.let_through = not blocked
-        mark_blocked(decision.receipt, blocked)
 
     def record_actions(self, decisions: BlendDecisions, blocked: NDArray[np.bool_]) -> None:
         """Say what really happened to a batch, before its tally is taken."""
@@ -207,12 +202,18 @@ class Blend:
                 receipts["by_model"][rows, model],
                 np.asarray(labels)[rows],
                 np.asarray(weights)[rows],
-                None if previous_labels is None else np.asarray(previous_labels)[rows],
-                None if previous_weights is None else np.asarray(previous_weights)[rows],
+                _among(previous_labels, rows),
+                _among(previous_weights, rows),
             )
         self._selector.count_labels(len(receipts))
 
-    def fit(self, scores: ArrayLike, labels: ArrayLike, segments: Segments = None) -> None:
+    def fit(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        segments: Segments = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
         """Warm-start from held-out scores, one row an event."""
         matrix, scored = self._checked(scores)
         if np.shape(labels) != (len(matrix),):
@@ -220,11 +221,11 @@ class Blend:
         evidence = np.full((*matrix.shape, 4), np.nan)
         for model, calibrator, rows in self._scorers(scored):
             own, names = matrix[rows, model], _some(segments, rows)
-            calibrator.fit(own, np.asarray(labels)[rows], names)
+            calibrator.fit(own, np.asarray(labels)[rows], names, _among(weights, rows))
             evidence[rows, model] = _evidence_at_rest(calibrator, own, names)
         self._selector.start_afresh()
         combined, _ = self._selector.combine(evidence, np.arange(len(matrix), dtype=np.uint64))
-        self._final.fit(combined, labels, segments)
+        self._final.fit(combined, labels, segments, weights)
 
     def labelled_scores(
         self, model: int, segment: str | None = None
@@ -283,6 +284,10 @@ class Blend:
         for model, rows in enumerate(scored.T):
             if rows.any():
                 yield model, self._models[model], rows
+
+
+def _among(column: ArrayLike | None, rows: NDArray[np.bool_]) -> NDArray[Any] | None:
+    return None if column is None else np.asarray(column)[rows]
 
 
 def _some(segments: Segments, rows: NDArray[np.bool_]) -> Segments:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from stream_pv.calibration import RECEIPT, Decision, Decisions
 
 
-@dataclass(slots=True, kw_only=True)
-class BlendDecision(Decision):
+class BlendDecision(Decision, kw_only=True):
     """`model` is the index of the model used, and `score` is that model's."""
 
     model: int
@@ -28,7 +27,7 @@ class BlendDecisions(Decisions):
     """Each model's own view of the events that it scored."""
 
 
-def attributes(decided: Decision | Decisions, **changes: Any) -> dict[str, Any]:
+def attributes(decided: Decisions, **changes: Any) -> dict[str, Any]:
     return {field.name: getattr(decided, field.name) for field in fields(decided)} | changes
 
 
@@ -52,7 +51,7 @@ def final_receipts(packed: NDArray[np.void]) -> NDArray[np.void]:
     return packed[list(RECEIPT.names or ())].astype(RECEIPT)
 
 
-def mark_blocked(packed: NDArray[np.void], blocked: NDArray[np.bool_] | bool) -> None:
+def mark_blocked(packed: NDArray[np.void], blocked: NDArray[np.bool_]) -> None:
     packed["let_through"] = np.logical_not(blocked)
     packed["by_model"]["let_through"] = packed["let_through"][:, None]
 

@@ -24,19 +24,17 @@ from stream_pv.calibration.decisions import (
     pack_receipt,
 )
 from stream_pv.calibration.outcomes import (
-    HELD_OUT,
-    OUTCOME,
+    held_out_outcomes,
     outcomes_of,
     pack_label,
     unpack_place,
+    with_retractions,
 )
 from stream_pv.calibration.rule import METHODS, Aim, Numbers, judge, p_value, state_of
 from stream_pv.calibration.shared import Shared, Tally
-from stream_pv.calibration.shift import STEP, Tracker
+from stream_pv.calibration.shift import STEP
+from stream_pv.calibration.sources import Sources
 from stream_pv.calibration.status import Status
-
-# Fitting many steps together is faster, until their arrays outgrow the processor's cache.
-_FOLLOWED_AT_ONCE = 24 * STEP
 
 
 class Calibrator:
@@ -104,7 +102,7 @@ class Calibrator:
         self.fallback_threshold, self.max_segments = fallback_threshold, max_segments
         self._empirical = method == "empirical"
         self._shared = Shared(self._aim_at(target_fpr, target_fnr), max_segments)
-        self._trackers: dict[Hashable, Tracker] = {}
+        self._sources = Sources(self._shared)
         self._next_position = 0
 
     @property
@@ -147,7 +145,7 @@ class Calibrator:
         (window0, window1, centred0, centred1, n0, n1, level0, level1,
          aim0, aim1, rounds0, rounds1, otherwise, warm, own, _) = tests  # fmt: skip
 
-        tracker = self._trackers.get(None) or self._tracker(None)
+        tracker = self._sources[None]
         tracker.fresh.append(score)
         if len(tracker.fresh) > STEP:
             tracker.update(shared.template)
@@ -173,7 +171,7 @@ class Calibrator:
         state = state_of(warm, shared.biased, segment is not None and not own)
         return Decision(
             VERDICTS[verdict], p0, p1, STATES[state], audit, level0, level1, n0, n1, score,
-            let_through, np.ndarray(1, RECEIPT, receipt),
+            let_through, receipt,
         )  # fmt: skip
 
     def decide_many(
@@ -194,7 +192,7 @@ class Calibrator:
         checks.check_lengths(size, keys=keys, segments=segments, actions=actions)
         batch = Batch(shared, segments)
         tests = batch.tests
-        centred = self._follow(raw, source)
+        centred = self._sources.follow(raw, source)
         p0, p1 = batch.p_values(raw, centred, keys, self.seed, self._empirical)
         otherwise: Numbers = tests.otherwise
         if self.fallback_threshold is not None:
@@ -233,7 +231,7 @@ class Calibrator:
             np.full(size, tests.n1, np.int64),
             receipts,
             batch.new_segments,
-            self._shift(source),
+            self._sources.shift(source),
         )
 
     def p_values(self, scores: ArrayLike, segment: str | None = None) -> tuple[Floats, Floats]:
@@ -242,7 +240,7 @@ class Calibrator:
         batch = Batch(
             shared, None, shared.by_name.get(str(segment)) if segment is not None else None
         )
-        centred = shared.frame.remove(raw, self._shift(None)) if shared.frame else raw
+        centred = shared.frame.remove(raw, self._sources.shift(None)) if shared.frame else raw
         keys = np.arange(len(raw), dtype=np.uint64)
         p0, p1 = batch.p_values(raw, centred, keys, self.seed, self._empirical)
         return p0.reshape(np.shape(scores)), p1.reshape(np.shape(scores))
@@ -265,21 +263,19 @@ class Calibrator:
         """Count a batch of decisions into shared state, before its labels are learned."""
         self._shared.observe(msgspec.msgpack.decode(tally, type=Tally))
 
-    def learn(self, decision: Decision, label: int, weight: float = 1.0) -> None:
+    def learn(self, decision: Decision, label: int | str, weight: float = 1.0) -> None:
         """Learn an event's label. A repeat counts once, and a new label replaces the old one.
 
         `weight` is the number of events that this label stands for.
         """
-        if label not in checks.LABELS:
-            raise checks.bad_label(label)
+        label = checks.checked_label(label)
         if not 0.0 <= weight < math.inf:
             raise checks.bad_weight(weight)
-        label = checks.LABELS[label]
         if (weight := float(weight)) > checks.HEAVIEST:
             weight = checks.HEAVIEST
         if label == decision.label and weight == decision.weight:
             return
-        shared, receipt = self._shared, decision.receipt.tobytes()
+        shared, receipt = self._shared, decision.packed
         position, segment = unpack_place(receipt)
         delay = shared.clock - 1 - position
         if decision.label >= 0 and decision.weight >= checks.LIGHTEST:
@@ -304,42 +300,39 @@ class Calibrator:
         rows = outcomes_of(receipts)
         rows["weight"], rows["delay"] = heft, self._shared.clock - 1 - rows["position"]
         if previous_labels is not None and (known := np.greater_equal(previous_labels, 0)).any():
-            old = checks.checked_labels(previous_labels)
             given = 1.0 if previous_weights is None else previous_weights
             old_heft = checks.checked_weights(np.where(known, given, 0))
-            changed = (old != new) | (old_heft != heft)
-            # Each row is preceded by one that takes back the previous label.
-            rows, new = rows.repeat(2), np.column_stack([old, new]).ravel()
-            rows["weight"], rows["sign"][::2] = (
-                np.column_stack([old_heft, heft]).ravel() * changed.repeat(2),
-                -1,
+            rows, new = with_retractions(
+                rows, new, checks.checked_labels(previous_labels), old_heft
             )
         counted = rows["weight"] >= checks.LIGHTEST
         self._shared.learn_many(rows.compress(counted), new[counted])
 
-    def fit(self, scores: ArrayLike, labels: ArrayLike, segments: Segments = None) -> None:
+    def fit(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        segments: Segments = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
         """Add held-out scores, for a warm start.
 
         They count as older than any live event, and in a random order among themselves, so that
         a window too small for them all holds a fair sample, however they were sorted or split.
         """
-        raw, known, shared = (
-            checks.checked_scores(scores),
-            checks.checked_labels(labels),
-            self._shared,
-        )
-        checks.check_lengths(len(raw), labels=known, segments=segments)
-        rows = np.zeros(len(raw), OUTCOME)
+        raw, known = checks.checked_scores(scores), checks.checked_labels(labels)
+        heft = np.ones(len(raw)) if weights is None else checks.checked_weights(weights)
+        checks.check_lengths(len(raw), labels=known, segments=segments, weights=heft)
+        shared = self._shared
+        rows = held_out_outcomes(known, heft, shared.held_out, self.seed)
         rows["score"] = raw
         rows["centred"] = shared.frame.remove(raw, shared.shift) if shared.frame else raw
-        numbers = np.arange(shared.held_out, shared.held_out + len(raw), dtype=np.uint64)
-        rows["position"] = -1 - uniform(numbers, self.seed, Purpose.TIES) * 2**52
-        rows["weight"], rows["sign"], rows["stratum"] = 1.0, 1, HELD_OUT
         if segments is not None:
             pools = {s: shared.admit(str(s), 0) for s in dict.fromkeys(segments) if s is not None}
             keys: dict[str | None, int] = {name: pool.key for name, pool in pools.items() if pool}
             rows["segment"] = np.array([keys.get(name, 0) for name in segments], np.uint64)
-        shared.fit(rows, known)
+        counted = rows["weight"] >= checks.LIGHTEST
+        shared.fit(rows.compress(counted), known[counted])
 
     def status(self) -> Status:
         """Describe the calibrator now."""
@@ -358,7 +351,7 @@ class Calibrator:
     def load(self, data: bytes) -> None:
         """Replace the shared state with a dump, keeping this calibrator's settings and targets."""
         self._shared = snapshot.load(data, self._shared.aims, self.max_segments)
-        self._trackers.clear()
+        self._sources = Sources(self._shared)
         self._next_position = 0
 
     def _aim_at(self, fpr: float | None, fnr: float | None) -> tuple[Aim, Aim]:
@@ -371,27 +364,3 @@ class Calibrator:
 
     def _audited(self, keys: Numbers) -> Numbers:
         return uniform(keys, self.seed, Purpose.AUDIT) < self.audit_rate
-
-    def _shift(self, source: Hashable) -> float:
-        return self._trackers[source].shift if source in self._trackers else self._shared.shift
-
-    def _tracker(self, source: Hashable) -> Tracker:
-        if source not in self._trackers:
-            self._trackers[source] = Tracker(self._shared.shift)
-        return self._trackers[source]
-
-    def _follow(self, scores: Floats, source: Hashable) -> Floats:
-        """Take the shift out of a source's scores, each by what the scores before it showed."""
-        centred, shared = scores.copy(), self._shared
-        for start in range(0, len(scores), _FOLLOWED_AT_ONCE):
-            tracker, part = self._tracker(source), centred[start : start + _FOLLOWED_AT_ONCE]
-            shifts, at = [tracker.shift], -len(tracker.fresh)
-            tracker.fresh.frombytes(part.tobytes())
-            if len(tracker.fresh) > STEP:
-                shifts += tracker.update(shared.template)
-            if shared.frame:
-                for shift in shifts:
-                    piece = part[max(at, 0) : at + STEP]
-                    piece[:] = shared.frame.remove(piece, shift)
-                    at += STEP
-        return centred

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from stream_pv.calibration.decisions import Floats
 
 LABELS: dict[object, int] = {0: 0, 1: 1, -1: 0}
+LABEL_WORDS = {"true": 1, "yes": 1, "positive": 1, "false": 0, "no": 0, "negative": 0}
 # Weights are held within these, so that their squares can be summed.
 LIGHTEST, HEAVIEST = 1e-100, 1e100
 
@@ -26,8 +27,21 @@ def bad_score(score: object) -> ValueError:
     return ValueError(f"a score must be a finite number, not {score!r}")
 
 
-def bad_label(label: object) -> ValueError:
-    return ValueError(f"a label must be 1 or True, or else 0, -1 or False, not {label!r}")
+def checked_label(label: object) -> int:
+    """Read a label in any of its standard forms.
+
+    >>> [checked_label(label) for label in (True, -1, "1", " No")]
+    [1, 0, 1, 0]
+    """
+    try:
+        if not isinstance(label, str):
+            return LABELS[label]
+        word = label.strip().casefold()
+        return LABEL_WORDS[word] if word in LABEL_WORDS else LABELS[float(word)]
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(
+            f"a label must be 1, True or 'yes', or else 0, -1, False or 'no', not {label!r}"
+        ) from None
 
 
 def bad_weight(weight: object) -> ValueError:
@@ -53,11 +67,9 @@ def checked_labels(labels: ArrayLike) -> NDArray[np.uint8]:
     column = np.asarray(labels)
     if column.ndim != 1:
         raise ValueError(f"expected one label for each event, not an array of shape {column.shape}")
-    positive = column == 1
-    known = positive | (column == 0) | (column == -1)
-    if not known.all():
-        raise bad_label(column[~known].item(0))
-    checked: NDArray[np.uint8] = positive.astype(np.uint8)
+    if column.dtype.kind not in "biuf" or not ((column == 0) | (abs(column) == 1)).all():
+        return np.fromiter(map(checked_label, column.tolist()), np.uint8, len(column))
+    checked: NDArray[np.uint8] = (column == 1).astype(np.uint8)
     return checked
 
 

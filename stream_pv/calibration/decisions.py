@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,8 +38,7 @@ pack_receipt = struct.Struct("<ddqQH2e2H2??B??").pack
 MAX_DEPTH = 2**16 - 1
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(msgspec.Struct, gc=False):
     """What was decided about one event. Keep it, and hand it to `learn` with the label.
 
     `level0` and `level1` are what `p0` and `p1` were compared with, or 0 for a test that was off.
@@ -56,9 +56,14 @@ class Decision:
     n1: int
     score: float
     let_through: bool
-    receipt: Table
+    packed: bytearray
     label: int = -1
     weight: float = 1.0
+
+    @property
+    def receipt(self) -> Table:
+        """A view of `packed` as one row of `RECEIPT`."""
+        return np.ndarray(1, RECEIPT, self.packed)
 
 
 @dataclass(slots=True)

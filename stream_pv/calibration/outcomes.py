@@ -5,7 +5,8 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_pv.calibration.decisions import ACCEPT, RECEIPT, REVIEW, Table
+from stream_pv.calibration.chance import Purpose, uniform
+from stream_pv.calibration.decisions import ACCEPT, RECEIPT, REVIEW, Floats, Table
 
 OUTCOME = np.dtype(
     [
@@ -45,6 +46,29 @@ def outcomes_of(receipts: Table) -> Table:
     _as_bytes(rows)[:, : RECEIPT.itemsize] = _as_bytes(np.ascontiguousarray(receipts))
     rows["weight"], rows["sign"] = 1.0, 1
     return rows
+
+
+def held_out_outcomes(labels: NDArray[np.uint8], weights: Floats, first: int, seed: int) -> Table:
+    """Start a row for each held-out label, at a random position before the stream."""
+    rows = np.zeros(len(labels), OUTCOME)
+    numbers = np.arange(first, first + len(labels), dtype=np.uint64)
+    rows["position"] = -1 - uniform(numbers, seed, Purpose.TIES) * 2**52
+    # A mean of 1 in each class, or a thinned-out file would outweigh the live labels that follow.
+    counts, totals = (np.bincount(labels, column, 2) for column in (weights > 0, weights))
+    rows["weight"] = weights * (counts / np.where(totals, totals, 1))[labels]
+    rows["sign"], rows["stratum"] = 1, HELD_OUT
+    return rows
+
+
+def with_retractions(
+    rows: Table, labels: NDArray[np.uint8], old_labels: NDArray[np.uint8], old_weights: Floats
+) -> tuple[Table, NDArray[np.uint8]]:
+    """Precede each row with one that takes back its old label. If nothing changed, both weigh 0."""
+    changed = (old_labels != labels) | (old_weights != rows["weight"])
+    weights = np.column_stack([old_weights, rows["weight"]]) * changed[:, None]
+    rows = rows.repeat(2)
+    rows["weight"], rows["sign"][::2] = weights.ravel(), -1
+    return rows, np.column_stack([old_labels, labels]).ravel()
 
 
 def live_outcomes(packed: bytearray) -> Table:

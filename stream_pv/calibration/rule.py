@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -74,6 +74,10 @@ class Aim:
         capacity = window or max(2000, math.ceil(min(100 / target, _MOST_SCORES)))
         span = max(10_000, math.ceil(min(500 / target, _MOST_SCORES)))
         return cls(target, method, confidence, needed, capacity, span)
+
+    def for_segment(self) -> "Aim":
+        """There may be a thousand segments, so each counts its live rate over fewer labels."""
+        return replace(self, span=self.span // 5)
 
     @property
     def kept(self) -> int:

@@ -152,7 +152,7 @@ class Shared:
             self.uncounted_receipts.clear()
             self._count(self.tally(receipts, {}, self.shift))
 
-    def learn(self, row: bytes, label: int, segment: int) -> None:
+    def learn(self, row: bytes | bytearray, label: int, segment: int) -> None:
         """Take in one outcome."""
         self.uncounted_rows += row
         self.uncounted_labels.append(label)
@@ -252,7 +252,9 @@ class Shared:
                         pool, label, packed[at : at + size], 1, packed[at + FIRED_AT + label]
                     )
 
-    def _file(self, pool: Pool, label: int, rows: bytes, count: int, errors: int) -> None:
+    def _file(
+        self, pool: Pool, label: int, rows: bytes | bytearray, count: int, errors: int
+    ) -> None:
         track = pool.tracks[label]
         track.pending += rows
         track.room -= count

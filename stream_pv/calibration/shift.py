@@ -28,24 +28,29 @@ _PROOF, _PROOF_DECAY = 0.05, 0.01
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """The scale on which drift is a shift, and where the median negative sits on it."""
+    """The scale on which drift is a shift, and where the median negative sits on it.
 
-    log_odds: bool
+    `log_odds` is 1 for probabilities, -1 for negated ones, and 0 for scores taken as they are.
+    """
+
+    log_odds: int
     anchor: float
 
     def to_scale(self, scores: Floats) -> Floats:
         if not self.log_odds:
             return scores.clip(-1e100, 1e100)
-        inside = scores.clip(1e-15, 1 - 1e-15)
-        log_odds: Floats = np.log(inside / (1 - inside))
+        inside = (self.log_odds * scores).clip(1e-15, 1 - 1e-15)
+        log_odds: Floats = self.log_odds * np.log(inside / (1 - inside))
         return log_odds
 
     def remove(self, scores: Numbers, shift: float) -> Numbers:
         """Take a shift out of scores, with arithmetic that rounds alike for floats and arrays."""
-        if not self.log_odds or not shift:
+        if not (sign := self.log_odds) or not shift:
             return scores - shift
-        chance = scores * ((scores > 0.0) & (scores < 1.0))
-        return chance / (chance + (1.0 - chance) * math.exp(shift)) + (scores - chance)
+        chance = sign * scores
+        chance *= (chance > 0.0) & (chance < 1.0)
+        moved = chance / (chance + (1.0 - chance) * math.exp(sign * shift))
+        return sign * moved + (scores - sign * chance)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +102,8 @@ def frame_for(negatives: Table, positives: Table) -> Frame | None:
     if len(negatives) < FEWEST_SCORES:
         return None
     scores = np.concatenate([negatives["score"], positives["score"]])
-    log_odds = bool(scores.min() >= 0 and scores.max() <= 1)
+    low, high = float(scores.min()), float(scores.max())
+    log_odds = (low >= 0 and high <= 1) - (low >= -1 and high <= 0)
     quantiles = Frame(log_odds, 0.0).to_scale(_quantiles(negatives))
     return Frame(log_odds, float(quantiles[len(_FINE_RANKS) // 2]))
 

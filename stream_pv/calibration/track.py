@@ -32,7 +32,8 @@ class Track:
     """
 
     def __init__(self, label: int, aim: Aim, overall: bool) -> None:
-        self.label, self.aim, self.overall = label, aim, overall
+        self.label, self.overall = label, overall
+        self.aim = aim if overall else aim.for_segment()
         self.pending = bytearray()
         self.presumed = bytearray()
         self.history = History()
@@ -80,7 +81,7 @@ class Track:
         return min(level, aim.target, aim.ceiling(self.window.effective_size, aim.confidence))
 
     def retarget(self, aim: Aim) -> None:
-        self.aim = aim
+        self.aim = aim if self.overall else aim.for_segment()
         self.room = max(1, min(self.room, self._step() - self.waiting))
         if self.rolling is not None:
             self.rolling.resize(aim.capacity)

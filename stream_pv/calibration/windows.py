@@ -77,7 +77,7 @@ class RollingWindow:
     def effective_size(self) -> int:
         return self._frozen.effective_size if self._weighted else self.size
 
-    def update(self, outcomes: bytes) -> None:
+    def update(self, outcomes: bytes | bytearray) -> None:
         """Add each outcome, or take it back."""
         for score, position, weight, sign in unpack_entries(outcomes):
             entry = position, score, weight

@@ -1,5 +1,6 @@
 """The engine behind `run`, `replay` and `demo`: scores, model versions and their calibrations."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -166,21 +167,24 @@ class Engine:
                     self.model.learn(example, label)
 
     def fit(self, held_out: HeldOut) -> None:
-        scores, labels, segments = held_out.scores, held_out.labels, held_out.segments
+        scores = held_out.scores
         if self.model is not None:
-            scores, labels, segments = [], [], []
-            rows = zip(held_out.features, held_out.labels, held_out.segments, strict=True)
-            for features, label, segment in rows:
+            scores = [[math.nan]] * len(held_out.labels)
+            for row, features in enumerate(held_out.features):
                 with suppress(Unscorable):  # it is in the log, and must not stop every restart
-                    scores.append([self.model.score(features)])
-                    labels.append(label)
-                    segments.append(segment)
-                    self.model.learn(features, label)
-        if not scores:
+                    scores[row] = [self.model.score(features)]
+                    self.model.learn(features, held_out.labels[row])
+        scored = [not all(map(math.isnan, row)) for row in scores]
+        if not any(scored):
             return
         version = self.versions.use(held_out.version)
-        version.decider.fit(self.oriented(np.array(scores)), labels, segments)
-        version.labels += len(scores)
+        version.decider.fit(
+            self.oriented(np.array(scores)[scored]),
+            np.array(held_out.labels)[scored],
+            list(compress(held_out.segments, scored)),
+            np.array(held_out.weights)[scored],
+        )
+        version.labels += sum(scored)
 
     def adopt(self, policy: Policy) -> None:
         """Decide by another policy from now on, keeping the scores."""

@@ -12,6 +12,7 @@ class HeldOut(msgspec.Struct):
     version: str | None
     scores: list[list[float]] = []
     labels: list[int] = []
+    weights: list[float] = []
     segments: list[str | None] = []
     features: list[Features] = []
     """For the online model, which then makes the scores."""
@@ -19,7 +20,7 @@ class HeldOut(msgspec.Struct):
     def pieces(self, size: int) -> Iterator["HeldOut"]:
         """Cut into pieces of about `size` bytes, each a fair sample even of a sorted file."""
         count = min(len(self.labels), len(msgspec.msgpack.encode(self)) // size + 1)
-        columns = (self.scores, self.labels, self.segments, self.features)
+        columns = (self.scores, self.labels, self.weights, self.segments, self.features)
         for i in range(count):
             yield HeldOut(self.version, *(column[i::count] for column in columns))  # type: ignore[arg-type]
 
@@ -29,11 +30,13 @@ def gather(batches: Iterable[Events], default_version: str | None) -> list[HeldO
     gathered: dict[str | None, HeldOut] = {}
     for events in batches:
         scores, labels = events.scores.tolist(), events.labels.tolist()
+        weights = events.weights.tolist()
         for i in np.flatnonzero(events.labels != UNKNOWN).tolist():
             name = (events.versions[i] if events.versions else None) or default_version
             part = gathered.get(name) or gathered.setdefault(name, HeldOut(name))
             part.scores.append(scores[i])
             part.labels.append(labels[i])
+            part.weights.append(weights[i])
             part.segments.append(events.segments[i] if events.segments else None)
             if events.features:
                 part.features.append(events.features[i])

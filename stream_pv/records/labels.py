@@ -2,12 +2,12 @@
 
 import math
 
+from stream_pv.calibration.checks import LABEL_WORDS
 from stream_pv.errors import UserError
 from stream_pv.records.batches import UNKNOWN
 from stream_pv.records.refusals import BadValue, shown
 from stream_pv.records.values import as_number, is_empty
 
-_WORDS = {"true": 1, "yes": 1, "positive": 1, "false": 0, "no": 0, "negative": 0}
 _ONE: frozenset[object] = frozenset({1})
 _NOT_ONE: frozenset[object] = frozenset({0, -1})
 
@@ -76,7 +76,7 @@ def _meaning(value: object) -> object:
         return number
     if isinstance(value, str):
         word = value.strip().casefold()
-        return _WORDS.get(word, word)
+        return LABEL_WORDS.get(word, word)
     return None
 
 

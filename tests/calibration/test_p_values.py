@@ -112,6 +112,24 @@ def test_a_sorted_file_fitted_in_pieces_leaves_a_fair_sample():
     assert negatives.error_rate is None
 
 
+def test_a_label_in_any_standard_form_is_one_class():
+    calibrator = Calibrator()
+    calibrator.fit(range(6), ["1", "TRUE", "+1", "no", "-1", "0.0"])
+    for label in (True, 1.0, "Yes", np.int8(1), "negative"):
+        calibrator.learn(calibrator.decide(9.0), label)
+    overall = calibrator.status().overall
+    assert (overall.negatives.size, overall.positives.size) == (4, 7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_held_out_weights_shape_a_window_without_outweighing_live_labels(method):
+    calibrator = Calibrator(0.5, method=method)
+    calibrator.fit([1.0, 2.0, 3.0], [0, 0, 0], weights=[300, 100, 0])
+    calibrator.learn(calibrator.decide(4.0), 0)
+    scores, _, weights = calibrator.labelled_scores()
+    assert weights[scores.argsort()] / weights.sum() == pytest.approx([1 / 2, 1 / 6, 1 / 3])
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_repeated_label_counts_once_and_a_new_one_replaces_it(method):
     calibrator = Calibrator(0.5, method=method)

@@ -66,6 +66,13 @@ def test_drift_is_followed_before_its_labels_arrive(name, probabilities):
     assert measured["power"] > 0.61
 
 
+def test_negated_probabilities_drift_in_log_odds_too():
+    stream = simulate("wave", 0, probabilities=True)
+    mirrored = Stream(stream.scores - 1, stream.labels)  # what --lower-is-positive makes of 1 - p
+    verdicts = [run(Calibrator(), s, late(5000), batch=1000).verdicts for s in (stream, mirrored)]
+    assert np.mean(verdicts[0] == verdicts[1]) > 0.9999
+
+
 def test_a_shift_that_does_not_move_the_tail_is_ignored():
     assert rate(Calibrator(), simulate("bulk", 0), late(5000))["tracking"] < 0.17
 
@@ -163,6 +170,14 @@ def test_the_target_holds_in_each_segment():
         "ready",
         "pooled",
     ]
+
+
+def test_a_busy_segment_keeps_under_half_a_megabyte():
+    flat, calibrator = simulate("flat", 0, 600_000, positives=0.5), Calibrator()
+    segments = [f"s{number % 20}" for number in range(600_000)]
+    run(calibrator, Stream(flat.scores, flat.labels, segments), late(0), batch=5000)
+    whole_stream = 2_000_000
+    assert len(calibrator.dump()) < whole_stream + 20 * 500_000
 
 
 def test_live_rates_are_exact_counts_when_every_event_is_labelled():

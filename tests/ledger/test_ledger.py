@@ -92,7 +92,7 @@ def test_only_new_settings_override_an_operators_target(history, target):
 
 def test_the_first_initial_seed_wins_and_each_part_counts_once():
     ledger = founded()
-    piece = HeldOut(None, [[1.0]] * 10, [0] * 10, [None] * 10)
+    piece = HeldOut(None, [[1.0]] * 10, [0] * 10, [1.0] * 10, [None] * 10)
     for digest, part in [("a", 0), ("b", 0), ("a", 0), ("a", 1), ("a", 1)]:
         ledger.apply(Seed(digest, part, True, piece))
     assert ledger.engine.status().versions[None].calibration.overall.negatives.size == 20

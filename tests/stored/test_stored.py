@@ -49,9 +49,8 @@ def write_sample(name):
 
     publish(m.Founding("uid", SCORING, "events", (None, None), 1, sign("", b"uid")))
     publish(m.Configured(Policy(target_fpr=0.05)))
-    publish(
-        m.Seed("digest", 0, True, HeldOut("v2", [[i] for i in range(50)], [0] * 50, [None] * 50))
-    )
+    held_out = HeldOut("v2", [[i] for i in range(50)], [0] * 50, [1.0] * 50, [None] * 50)
+    publish(m.Seed("digest", 0, True, held_out))
     rows = [
         {"id": i, "score": i % 97, "label": i % 4 == 0, "segment": "ab"[i % 2]} for i in range(400)
     ]
