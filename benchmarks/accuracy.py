@@ -17,6 +17,7 @@ from benchmarks.streams import (
     Stream,
     by_class,
     by_decision,
+    chargebacks,
     late,
     measure,
     run,
@@ -167,6 +168,8 @@ def selective(options):
         yield row("rejected at once, accepted 20,000 late", Labelling(delay=by_decision(0, 20_000)))
         yield row("no rejected", late(0, by_decision(0, 1)))
         yield row("no rejected, 5% audited", late(0, by_decision(0, 1)), audit_rate=0.05)
+        yield row("all accepted, and rejected positives", late(0, chargebacks(1)))
+        yield row("the same, 5% audited", late(0, chargebacks(1)), audit_rate=0.05)
         yield row("no rejected, `conformal`", late(0, by_decision(0, 1)), method="conformal")
 
     header = ["who gets a label", "rate", "exported ÷ true", "TPR", "share rejected", "state"]

@@ -75,6 +75,11 @@ def by_decision(if_held, otherwise):
     return lambda positive, held: np.where(held, if_held, otherwise)
 
 
+def chargebacks(if_held):
+    """Every event let through gets a label. Of the rest, only this share of the positives do."""
+    return lambda positive, held: np.where(held, if_held * positive, 1)
+
+
 @dataclass
 class Run:
     verdicts: np.ndarray

@@ -101,7 +101,7 @@ class Calibrator:
         self.audit_rate, self.seed = audit_rate, int(seed)
         self.fallback_threshold, self.max_segments = fallback_threshold, max_segments
         self._empirical = method == "empirical"
-        self._shared = Shared(self._aim_at(target_fpr, target_fnr), max_segments)
+        self._shared = Shared(self._aim_at(target_fpr, target_fnr), max_segments, audit_rate > 0)
         self._sources = Sources(self._shared)
         self._next_position = 0
 
@@ -350,7 +350,7 @@ class Calibrator:
 
     def load(self, data: bytes) -> None:
         """Replace the shared state with a dump, keeping this calibrator's settings and targets."""
-        self._shared = snapshot.load(data, self._shared.aims, self.max_segments)
+        self._shared = snapshot.load(data, self._shared)
         self._sources = Sources(self._shared)
         self._next_position = 0
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_pv.calibration.decisions import ACCEPT, REJECT, STATES, VERDICTS, Floats, Table
 from stream_pv.calibration.history import recent
-from stream_pv.calibration.ledger import BLOCK, DECIDED, DEPTH, LABELS, Ledger
+from stream_pv.calibration.ledger import BLOCK, DECIDED, Ledger, coverage_of
 from stream_pv.calibration.outcomes import (
     HELD_OUT,
     LIVE_STRATA,
@@ -45,6 +45,7 @@ def status(shared: Shared) -> Status:
             for verdict, name in enumerate(VERDICTS)
         },
         coverage=_coverage(ledger, selection),
+        selective=_selective(shared.overall, ledger, selection),
         label_delay=_label_delay(shared.overall),
         shift=shared.shift
         if any(t.centred and t.aim.target for t in shared.overall.tracks)
@@ -150,7 +151,7 @@ def _settled(track: Track, selection: Selection) -> tuple[int, Floats]:
 def _rates(tracks: list[Track], ledger: Ledger, selection: Selection) -> list[Rate | None]:
     """The error rates of one class, in the whole stream and then in each segment."""
     label = tracks[0].label
-    if selection.blind(label):
+    if selection.blind(label) or (label == 0 and selection.hides_negatives):
         return [None] * len(tracks)
     starts, settled = zip(*(_settled(track, selection) for track in tracks), strict=True)
     rows = live_outcomes(bytearray().join(track.pending for track in tracks))
@@ -200,11 +201,16 @@ def _confusion(pool: Pool, ledger: Ledger, selection: Selection, held_out: bool 
     return confusion
 
 
+def _selective(pool: Pool, ledger: Ledger, selection: Selection) -> bool:
+    weights = selection.weights(ledger, pool.tracks[0].stretch)[:, [ACCEPT, REJECT]]
+    return bool(selection.dark.any() or selection.hides_negatives or np.ptp(weights, axis=1).any())
+
+
 def _coverage(ledger: Ledger, selection: Selection) -> dict[str, float]:
     sums = selection.long_run if ledger.frontier >= BLOCK else ledger.sums.sum(axis=0)
     return {
-        name: min(float(row[LABELS:DEPTH].sum() / row[DECIDED]), 1.0)
-        for name, row in zip(VERDICTS, sums, strict=True)
+        name: share
+        for name, row, share in zip(VERDICTS, sums, coverage_of(sums).tolist(), strict=True)
         if row[DECIDED] > 0
     }
 

@@ -17,6 +17,14 @@ DECIDED, DECIDED_DEPTH, WEIGHTED, LABELS, DEPTH, DEPTH_SQUARED, _COLUMNS = 0, 1,
 Integers = NDArray[np.int64]
 
 
+def labels_in(sums: Floats) -> Floats:
+    return sums[..., LABELS] + sums[..., LABELS + 1]
+
+
+def coverage_of(sums: Floats) -> Floats:
+    return (labels_in(sums) / np.maximum(sums[:, DECIDED], 1)).clip(max=1)
+
+
 def count_blocks(receipts: Table) -> tuple[int, NDArray[np.uint32]]:
     """Return the first block that some receipts fall in, and their sums for each block from it."""
     blocks = receipts["position"] // BLOCK

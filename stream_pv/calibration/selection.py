@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from stream_pv.calibration.decisions import ACCEPT, REJECT, REVIEW, Floats
 from stream_pv.calibration.ledger import (
-    BLOCK,
     DECIDED,
     DECIDED_DEPTH,
     DEPTH,
@@ -22,11 +21,20 @@ from stream_pv.calibration.ledger import (
     WEIGHTED,
     Integers,
     Ledger,
+    coverage_of,
+    labels_in,
 )
 from stream_pv.calibration.outcomes import LIVE_STRATA, PRESUMED, STRATA
+from stream_pv.calibration.rule import Aim
+from stream_pv.calibration.silence import (
+    SIGNIFICANT,
+    blocked_negatives_missing,
+    lags_of,
+    passed_negatives_missing,
+    unlike,
+    without_labels,
+)
 
-# The chi-squared, or the expected number of missing labels, that is not put down to chance.
-_SIGNIFICANT = 12.0
 _RATIOS = np.geomspace(1e-3, 1e3, 139)
 # The long run is this many times the stretch of stream that a window covers.
 _LONG_RUN = 20
@@ -75,6 +83,13 @@ class Selection:
         """Whether a class lacks labels in a way that no presumption makes safe."""
         return bool(self.dark.any() if label else self.dark[ACCEPT])
 
+    @property
+    def hides_negatives(self) -> bool:
+        """Whether some stratum has labels on positives alone, and on a smaller share of events."""
+        sums = self.long_run
+        one_sided = (sums[:, LABELS] == 0) & (labels_in(sums) > 0) & ~self.dark
+        return bool((one_sided & unlike(sums, coverage_of(sums).max())).any())
+
     def positive_share(self) -> float | None:
         """The share of positives among events in the long run; None without labels."""
         positives = self.long_run[:, LABELS + 1] * self.ratios
@@ -84,22 +99,29 @@ class Selection:
             return None
         return float(np.average(positives / np.maximum(found, 1e-9), weights=decided).clip(0, 1))
 
-    def revised(self, ledger: Ledger, stretch: int) -> "Selection":
+    def revised(self, ledger: Ledger, stretch: int, fpr: Aim, audited: bool) -> "Selection":
         """Read the ledger. `stretch` is the number of events that a window covers."""
-        frontier, length = ledger.frontier, _LONG_RUN * max(stretch, 2000)
+        stretch = max(stretch, 2000)
+        frontier, length = ledger.frontier, _LONG_RUN * stretch
         sums = ledger.between(frontier - length, frontier)
         if _all_labelled(sums):
             return Selection(ripe=frontier, long_run=sums)
 
-        lags, reach = _lags(ledger), ledger.reach.max(axis=0)
-        silent = _silent(ledger, lags, sums)
+        lags, reach = lags_of(ledger), ledger.reach.max(axis=0)
+        silent = without_labels(ledger, lags, sums)
+        # Labels on positives alone say nothing of the FPR. Audits bring labels of both classes.
+        if fpr.target:
+            silent[ACCEPT] |= passed_negatives_missing(ledger, lags, sums)
+            silent[REJECT] |= not audited and blocked_negatives_missing(
+                ledger, lags, fpr, stretch, self.presuming
+            )
+            reach = np.where(silent, np.minimum(reach, self.horizons[1]), reach)
         # The quick labels of a time of presuming were not kept, so it lasts until they have been.
-        dark = silent | (lags[0] > 0) & (reach < self.silent_at) & (
-            np.arange(LIVE_STRATA) != ACCEPT
-        )
+        held_back = np.arange(LIVE_STRATA) != ACCEPT
+        dark = silent | held_back & (lags[0] > 0) & (ledger.reach[0] < self.silent_at)
         limits = np.where(lags > 0, frontier - lags, _NO_LIMIT)
         # One-sided labels would drag a threshold without limit, so its window stands still.
-        limits[0, ACCEPT] = reach[ACCEPT] if silent[ACCEPT] else limits[0, ACCEPT]
+        limits[0, ACCEPT] = ledger.reach[0, ACCEPT] if silent[ACCEPT] else limits[0, ACCEPT]
         limits[1, silent] = reach[silent]
         usable = limits[0, ~dark].min(initial=limits[0, ACCEPT]), limits[1].min()
         ripe = frontier - int(lags[:, ~dark].max(initial=0))
@@ -123,18 +145,20 @@ class Selection:
         weights = np.ones((2, STRATA))
         if _all_labelled(self.long_run):
             return weights
-        lit = (_labels(self.long_run) > 0) & (self.long_run[:, DECIDED] > 0) & ~self.dark
+        lit = (labels_in(self.long_run) > 0) & (self.long_run[:, DECIDED] > 0) & ~self.dark
         long_run, ratios = self.long_run[lit], self.ratios[lit]
         # Weights that come with the labels are the sampling design, known better than inferred.
-        if not lit.any() or long_run[:, WEIGHTED].sum() > 0.05 * _labels(long_run).sum():
+        if not lit.any() or long_run[:, WEIGHTED].sum() > 0.05 * labels_in(long_run).sum():
             return weights
         recent = ledger.between(self.ripe - stretch, self.ripe)[lit]
         worth = np.column_stack([np.ones(len(ratios)), ratios])
         found = [(sums[:, LABELS:DEPTH] * worth).sum(axis=1) for sums in (long_run, recent)]
         decided = long_run[:, DECIDED], recent[:, DECIDED]
         # The long run counts for a few labels, which steadies a stratum that has hardly any.
-        prior = 3 * found[0] / _labels(long_run)
+        prior = 3 * found[0] / labels_in(long_run)
         coverage = (found[1] + prior) / (decided[1] + prior * decided[0] / found[0])
+        # With only positives labelled, the rest of a stratum may be negatives, not missed labels.
+        coverage[long_run[:, LABELS] == 0] = coverage.max()
         overall = np.average(coverage, weights=decided[0])
         spread = (long_run[:, LABELS:DEPTH] * worth**2).sum(axis=1) / found[0]
         if np.ptp(ratios) or any(
@@ -147,56 +171,21 @@ class Selection:
         return weights
 
 
-def _labels(sums: Floats) -> Floats:
-    return sums[..., LABELS] + sums[..., LABELS + 1]
-
-
 def _all_labelled(sums: Floats) -> bool:
     totals = sums.sum(axis=0)
-    return bool(_labels(totals) >= 0.999 * totals[DECIDED])
+    return bool(labels_in(totals) >= 0.999 * totals[DECIDED])
 
 
 def _uneven(found: Floats, decided: Floats, spread: Floats) -> bool:
     """Whether labels are shared among the strata otherwise than events are."""
     expected = decided * found.sum() / max(decided.sum(), 1)
-    return bool(((found - expected) ** 2 > _SIGNIFICANT * spread * (expected + 1)).any())
-
-
-def _lags(ledger: Ledger) -> Integers:
-    """Find the labels that are slow, as against rare or stopped."""
-    lags, frontier = np.zeros((2, LIVE_STRATA), np.int64), ledger.frontier
-    gaps = np.minimum(frontier - ledger.reach, 2 * ledger.behind).astype(np.int64)
-    for label, stratum in np.argwhere((gaps > BLOCK) & (ledger.reach >= 0)).tolist():
-        gap = gaps[label, stratum]
-        since = ledger.between(frontier - gap, frontier)[stratum]
-        before = ledger.between(frontier - 2 * gap, frontier - gap)[stratum]
-        expected = since[DECIDED] * before[LABELS + label] / max(before[DECIDED], 1)
-        if expected >= _SIGNIFICANT and _labels(since) < 0.95 * since[DECIDED]:
-            lags[label, stratum] = gap
-    return lags
-
-
-def _silent(ledger: Ledger, lags: Integers, long_run: Floats) -> NDArray[np.bool_]:
-    """Find the strata that have gone without a label for longer than chance allows."""
-    silent = np.zeros(LIVE_STRATA, bool)
-    labels, decided = _labels(long_run), long_run[:, DECIDED]
-    for stratum, reach in enumerate(ledger.reach.max(axis=0).tolist()):
-        since = ledger.between(
-            reach + BLOCK * (reach >= 0), ledger.frontier - lags[:, stratum].max()
-        )
-        missed = since[stratum, DECIDED]
-        if labels[stratum] > 0:
-            coverage = labels[stratum] / max(decided[stratum] - missed, labels[stratum])
-        else:
-            coverage = labels.sum() / decided.sum()
-        silent[stratum] = missed * min(coverage, 0.5) >= _SIGNIFICANT
-    return silent
+    return bool(((found - expected) ** 2 > SIGNIFICANT * spread * (expected + 1)).any())
 
 
 def _ratios(long_run: Floats) -> Floats:
     """Choose, for each stratum, the simplest ratio of the classes' chances that fits its depths."""
     chosen = np.ones(LIVE_STRATA)
-    lit = (_labels(long_run) > 0) & (long_run[:, DECIDED] > 0)
+    lit = (labels_in(long_run) > 0) & (long_run[:, DECIDED] > 0)
     if not lit.any():
         return chosen
     sums = long_run[lit]
@@ -219,9 +208,9 @@ def _ratios(long_run: Floats) -> Floats:
     # No class has more labels than events.
     misfit[(decided / found * np.minimum(ratios, 1) < 0.9) & (ratios != 1)] = np.inf
 
-    cost = _SIGNIFICANT * (np.arange(len(ratios)) >= len(simple))
+    cost = SIGNIFICANT * (np.arange(len(ratios)) >= len(simple))
     cost[1] += 1
     common = (misfit.sum(axis=0) + cost).argmin()
-    apart = misfit[:, common] - misfit.min(axis=1) > _SIGNIFICANT
+    apart = misfit[:, common] - misfit.min(axis=1) > SIGNIFICANT
     chosen[lit] = ratios[np.where(apart, misfit.argmin(axis=1), common)]
     return chosen

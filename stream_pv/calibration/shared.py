@@ -46,8 +46,8 @@ class Tally(msgspec.Struct, array_like=True):
 class Shared:
     """The pools, and what is known of the stream as a whole."""
 
-    def __init__(self, aims: tuple[Aim, Aim], max_segments: int) -> None:
-        self.aims, self.max_segments = aims, max_segments
+    def __init__(self, aims: tuple[Aim, Aim], max_segments: int, audited: bool) -> None:
+        self.aims, self.max_segments, self.audited = aims, max_segments, audited
         self.overall = Pool(0, aims)
         self.by_name: dict[str, Pool] = {}
         self.by_key: dict[int, Pool] = {}
@@ -211,7 +211,7 @@ class Shared:
             ledger.add_labelled(live_outcomes(self.uncounted_rows), np.array(self.uncounted_labels))
         negatives, positives = self.overall.tracks
         stretch = max(negatives.stretch, positives.stretch if positives.aim.target else 0)
-        return self.selection.revised(ledger, stretch)
+        return self.selection.revised(ledger, stretch, negatives.aim, self.audited)
 
     def _without_names(self, new_segments: dict[str, int]) -> dict[str, int]:
         """No more will be admitted, so one name can carry the count of them all."""

@@ -36,12 +36,13 @@ def dump(shared: Shared) -> bytes:
     return msgspec.msgpack.encode((FORMAT, state), enc_hook=_pack_array)
 
 
-def load(data: bytes, aims: tuple[Aim, Aim], max_segments: int) -> Shared:
+def load(data: bytes, like: Shared) -> Shared:
+    """Restore a dump under the settings of `like`."""
     try:
         version, state = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])
         if version != FORMAT:
             raise ValueError(f"its format is {version}, and this version reads only {FORMAT}")
-        return _load(msgspec.msgpack.decode(state, ext_hook=_unpack_array), aims, max_segments)
+        return _load(msgspec.msgpack.decode(state, ext_hook=_unpack_array), like)
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"cannot load the saved calibration: {error}") from error
 
@@ -57,8 +58,8 @@ def _dump_track(track: Track) -> dict[str, Any]:
     }
 
 
-def _load(state: dict[str, Any], aims: tuple[Aim, Aim], max_segments: int) -> Shared:
-    shared = Shared(aims, max_segments)
+def _load(state: dict[str, Any], like: Shared) -> Shared:
+    shared = Shared(like.aims, like.max_segments, like.audited)
     for name in _SHARED:
         setattr(shared, name, state[name])
     shared.ledger, shared.selection = Ledger(**state["ledger"]), Selection(**state["selection"])

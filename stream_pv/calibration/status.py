@@ -62,6 +62,8 @@ class Status:
         Weighted counts by (label, decision) over one recent span common to both classes.
     coverage
         By decision, the share of recent events that got a label; absent with no such events.
+    selective
+        Whether labels favour some decisions, so that a plain count of them gives a wrong rate.
     label_delay
         The typical number of events decided between an event and its label.
     shift
@@ -76,6 +78,7 @@ class Status:
     segments: Mapping[str, SegmentStatus]
     confusion: Mapping[tuple[int, str], float]
     coverage: Mapping[str, float]
+    selective: bool
     label_delay: float
     shift: float
     overflowed: int

@@ -9,6 +9,7 @@ from benchmarks.streams import (
     Stream,
     by_class,
     by_decision,
+    chargebacks,
     late,
     measure,
     run,
@@ -129,7 +130,37 @@ def test_with_no_label_for_rejected_events_the_target_is_a_bound_until_audits_co
     assert audited["power"] > 0.59
 
 
-@pytest.mark.parametrize(("label", "chance"), [(0, by_decision(1, 0)), (1, by_decision(0, 1))])
+@pytest.mark.parametrize("share", [1, 0.01])
+@pytest.mark.parametrize("shadow", [0, 50_000])
+def test_labels_on_blocked_positives_alone_do_not_end_the_bound(share, shadow):
+    calibrator = Calibrator()
+    run(calibrator, simulate("flat", 1, shadow or 1), late(0), batch=500)
+    stream = simulate("flat", 0, 100_000)
+    result = run(calibrator, stream, late(500, chargebacks(share)), batch=500)
+    assert result.state == "biased"
+    assert measure(result.verdicts, stream.labels, 0.05, skip=0)["rate"] < 1
+
+
+def test_audits_win_back_what_chargebacks_alone_cost():
+    measured = rate(Calibrator(audit_rate=0.05), simulate("flat", 0), late(500, chargebacks(1)))
+    assert measured["rate"] == pytest.approx(1, abs=0.2)
+    assert measured["power"] > 0.59
+
+
+@pytest.mark.parametrize(
+    "chance", [chargebacks(1), lambda positive, held: positive, lambda p, held: p | held]
+)
+def test_fnr_control_needs_no_labels_on_negatives(chance):
+    calibrator = Calibrator(target_fnr=0.05)
+    measured = rate(calibrator, simulate("flat", 0), late(500, chance), label=1)
+    assert measured["rate"] == pytest.approx(1, sampling_error(0.05, 18_000))
+    assert calibrator.status().overall.negatives.error_rate is None
+
+
+@pytest.mark.parametrize(
+    ("label", "chance"),
+    [(0, lambda p, held: p | held), (0, by_decision(1, 0)), (1, by_decision(0, 1))],
+)
 def test_one_sided_labels_leave_a_seeded_threshold_standing(label, chance):
     calibrator = Calibrator(target_fnr=0.05) if label else Calibrator()
     held_out = simulate("flat", 1, 20_000)
