@@ -14,8 +14,8 @@ test: .venv-test/installed ## Lint, check types and run every test
 kafka: .venv/installed ## A real single-node Apache Kafka on 127.0.0.1:9092
 	.venv/bin/python -m devtools.broker
 
-stack: .venv/installed ## Kafka, the daemon, traffic and Prometheus, without Docker
-	.venv/bin/python -m devtools.stack $(ARGS)
+stack: .venv-test/installed ## Kafka, the daemon, traffic and Prometheus, without Docker
+	.venv-test/bin/python -m devtools.stack $(ARGS)
 
 bench: .venv-bench/installed ## The product beside its peers
 	.venv-bench/bin/python -m benchmarks.speed $(ARGS)

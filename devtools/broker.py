@@ -19,6 +19,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
+from devtools import topics
+
 HOST = "127.0.0.1"
 POM = Path(__file__).with_name("pom.xml")
 START_TIMEOUT = 120
@@ -214,7 +216,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory() as directory, Cluster(directory, port=port) as cluster:
-            print(f"Kafka is listening on {cluster.bootstrap}. Ctrl-C stops it.", flush=True)
+            topics.create(cluster.bootstrap, "events", "labels", partitions=4)
+            print(f"Kafka is listening on {cluster.bootstrap}, with the topics events and labels.")
+            print("Ctrl-C stops it.", flush=True)
             signal.pause()
     except (Unavailable, RuntimeError) as error:
         raise SystemExit(str(error)) from None

@@ -181,7 +181,7 @@ def main() -> None:
             places = {
                 "Live report": f"{stack.workers[0]}/report",
                 "Error rates": f"{stack.prometheus}/graph?{graph}",
-                "Alerts": f"{stack.prometheus}/alerts",
+                "Alerts": f"{stack.prometheus}/graph?g0.expr=ALERTS&g0.tab=1",
                 "Metrics": " ".join(f"{url}/metrics" for url in stack.workers),
                 "Kafka": stack.bootstrap,
                 "Logs": directory,

@@ -47,6 +47,8 @@ def test_the_tutorial_works(kafka, tmp_path):
         raise
     assert shell.returncode == 0, output
     assert float(re.search(r"false-positive rate: (.*?)%", output)[1]) == pytest.approx(5, abs=0.75)
+    live = float(re.search(r"stream_pv_false_positive_rate (.*)", output)[1])
+    assert live == pytest.approx(0.05, abs=0.03)
     assert "payments now aims at FPR 0.02" in output
 
 

@@ -8,13 +8,13 @@ tests:
     interval: 1m
     input_series:
       - &info_a { values: 1x150, series: 'stream_pv_info{job="stream-pv", instance="a", app_id="pay"}' }
-      - &position { values: 100000x150, series: 'stream_pv_calibration_position{job="stream-pv", instance="a"}' }
+      - &position { values: 100000x150, series: 'stream_pv_calibrated_decisions{job="stream-pv", instance="a"}' }
       - &in_service { values: 1x150, series: 'stream_pv_in_service{job="stream-pv", instance="a"}' }
       - &target { values: 0.05x150, series: 'stream_pv_target_rate{job="stream-pv", instance="a", rate="fpr"}' }
       - &labels { values: 2000x150, series: 'stream_pv_rate_labels{job="stream-pv", instance="a", rate="fpr"}' }
       - { values: 0.065x19 0.2x19 0.05x20, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="a"}' }
       - &info_b { values: 1x150, series: 'stream_pv_info{job="stream-pv", instance="b", app_id="pay"}' }
-      - { values: 5x150, series: 'stream_pv_calibration_position{job="stream-pv", instance="b"}' }
+      - { values: 5x150, series: 'stream_pv_calibrated_decisions{job="stream-pv", instance="b"}' }
       - { values: 1x150, series: 'stream_pv_in_service{job="stream-pv", instance="b"}' }
       - { values: 0.9x150, series: 'stream_pv_false_positive_rate{job="stream-pv", instance="b"}' }
     alert_rule_test:

@@ -35,7 +35,7 @@ groups:
         expr: |
           sum by (app_id, label) (
             stream_pv_labelled_events
-            / on (job, instance) group_left () (stream_pv_calibration_position > 0)
+            / on (job, instance) group_left () (stream_pv_calibrated_decisions > 0)
             * on (job, instance) group_left (app_id) instance:stream_pv_furthest:info
           )
           * on (app_id) group_left () sum by (app_id) (

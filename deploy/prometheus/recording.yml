@@ -9,7 +9,7 @@ groups:
         expr: |
           group by (app_id, job, instance) (
             topk by (app_id) (1,
-              stream_pv_calibration_position * on (job, instance) group_left (app_id) stream_pv_info
+              stream_pv_calibrated_decisions * on (job, instance) group_left (app_id) stream_pv_info
             )
           )
 

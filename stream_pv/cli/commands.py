@@ -116,8 +116,8 @@ def seed(**given: Any) -> None:
 @takes(o.APPLICATION, o.CONNECTION, CONFIG)
 @cli.command()
 # Under other names, so that a config file's old targets are not taken for new ones.
-@click.option("--target-fpr", "new_fpr", type=o.Share(), help="The new false-positive target.")
-@click.option("--target-fnr", "new_fnr", type=o.Share(), help="The new false-negative target.")
+@click.option("--target-fpr", "new_fpr", type=o.Share(True), help="The new target, or 0 for none.")
+@click.option("--target-fnr", "new_fnr", type=o.Share(True), help="The new target, or 0 for none.")
 def set_target(**given: Any) -> None:
     """Change the target of every worker of an application, with no restart."""
     from stream_pv.cli.operate import set_target

@@ -56,6 +56,8 @@ def report(given: make.Given) -> None:
     engine = _warmed_engine(given, schema)
     with open_output(output) as stream, _progress_bar() as progress:
         made = report_from_events(read_events(path, schema, progress), engine, title)
+        if not made.decisions.n:
+            click.echo("No event has a label: name their column with --label-field.", err=True)
         stream.write(render_json(made) if given["json"] else render_html(made).encode())
     if output not in (None, "-"):
         click.echo(f"Wrote {output}", err=True)

@@ -11,6 +11,7 @@ from stream_pv.errors import UserError
 from stream_pv.kafka import topics
 from stream_pv.kafka.application import administer, check_source, reachable, read_charter, seeds
 from stream_pv.kafka.clients import connect
+from stream_pv.kafka.state_dir import check_writable
 from stream_pv.ledger.charter import retargeted
 from stream_pv.ledger.ledger import check_founding
 from stream_pv.ledger.messages import Retargeted
@@ -21,6 +22,9 @@ def check(given: make.Given) -> None:
     Engine(settings.policy, settings.scoring)
     make.held_out(given["calibration"], settings.schema, given["model_version"])
     click.echo("ok  settings")
+    if settings.labels_topic is not None:
+        check_writable(settings.state_dir)
+        click.echo(f"ok  state directory {settings.state_dir}")
     client = connect(make.connection(given))
     with reachable(), closing(client.admin()) as admin:
         click.echo(f"ok  connection, with {client.name}")
@@ -57,6 +61,8 @@ def seed(given: make.Given) -> None:
             raise UserError(
                 f"The application takes these score fields, in order: {list(expected)}."
             )
+        if given["lower_is_positive"] and not charter.founding.scoring.lower_is_positive:
+            raise UserError("The application was not started with --lower-is-positive.")
         schema = replace(make.schema(given), score_fields=named)
         held_out = make.held_out(given["file"], schema, given["model_version"])
         fresh = [part for part in seeds(held_out, initial=False) if charter.takes(part)]
@@ -77,7 +83,9 @@ def set_target(given: make.Given) -> None:
     with administer(connect(make.connection(given)), given["app_id"]) as (charter, publish):
         assert charter.policy is not None
         policy = make.checked(retargeted(charter.policy, change))
+        if (change.target_fpr == 0 and policy.target_fpr) or (
+            change.target_fnr == 0 and policy.target_fnr
+        ):
+            raise UserError("An application needs one target at least. Set the other as well.")
         publish(change)
-    targets = {"FPR": policy.target_fpr, "FNR": policy.target_fnr}
-    shown = ", ".join(f"{name} {target:g}" for name, target in targets.items() if target)
-    click.echo(f"{given['app_id']} now aims at {shown}.")
+    click.echo(f"{given['app_id']} now aims at {policy.aims}.")

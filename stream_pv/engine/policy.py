@@ -16,6 +16,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     fallback_threshold: float | None = None
     max_segments: int = 1000
 
+    @property
+    def aims(self) -> str:
+        targets = {"FPR": self.target_fpr, "FNR": self.target_fnr}
+        return ", ".join(f"{name} {target:g}" for name, target in targets.items() if target)
+
 
 class Scoring(msgspec.Struct, frozen=True, kw_only=True):
     """Where scores come from. Stored scores are wrong under any other."""

@@ -1,5 +1,6 @@
 """The second stage: keeps the join partitions that this worker owns restored and matching."""
 
+import logging
 import shutil
 import sqlite3
 import time
@@ -19,7 +20,10 @@ from stream_pv.kafka.settings import Settings
 from stream_pv.kafka.transaction import Transaction
 from stream_pv.kafka.wire import pack, pieces
 
+log = logging.getLogger(__name__)
+
 DISK_RETRY_SECONDS = 5.0
+_STALL_SECONDS = 30.0
 _RESTORE_SECONDS = 0.25
 _MATCH_SECONDS = 1.0
 _QUEUE_BYTES = 16 * 2**20
@@ -43,7 +47,7 @@ class JoinStage:
         self._restore_until: dict[int, int] = {}
         """Where each unrestored changelog ended when its partition was taken over."""
         self._needs_restore = False
-        self._disk_retry_at = 0.0
+        self._restored_at = self._disk_retry_at = 0.0
         self._disk_fault: str | None = None
 
     @property
@@ -92,7 +96,9 @@ class JoinStage:
                     self._owned[records.partition.number].restore(records)
                 self._finish_restores(member)
                 if not polled:
+                    self._warn_if_stalled()
                     return
+                self._restored_at = time.monotonic()
 
     def route(self, transaction: Transaction) -> None:
         """Send the step's events and labels to the partitions that their ids belong to."""
@@ -181,6 +187,17 @@ class JoinStage:
             self._restore_until[changelog.number] = ends[changelog]
         self._read_unrestored()
         self._needs_restore, self._disk_fault = False, None
+        self._restored_at = time.monotonic()
+
+    def _warn_if_stalled(self) -> None:
+        if self._restore_until and time.monotonic() > self._restored_at + _STALL_SECONDS:
+            log.warning(
+                "Labels wait: nothing more can be read from partitions %s of %s. If this lasts "
+                "with the brokers up, look for a hanging transaction.",
+                sorted(self._restore_until),
+                self._settings.pending_topic,
+            )
+            self._restored_at = time.monotonic()
 
     def _read_unrestored(self) -> None:
         unrestored = [self._owned[number] for number in self._restore_until]

@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import shutil
+import tempfile
 from pathlib import Path
 
 from stream_pv.errors import UserError
@@ -27,7 +28,20 @@ class StateDir:
             for stale in set(slot.glob("app-*")) - {self.path}:
                 shutil.rmtree(stale)
         except OSError as error:
-            raise UserError(f"Cannot use --state-dir {root}: {error.strerror}.") from error
+            raise _unusable(root, error) from error
 
     def close(self) -> None:
         self._lock.close()
+
+
+def check_writable(root: Path) -> None:
+    """Try the nearest folder that exists, and leave nothing behind."""
+    try:
+        nearest = next(path for path in (root, *root.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise _unusable(root, error) from error
+
+
+def _unusable(root: Path, error: OSError) -> UserError:
+    return UserError(f"Cannot use --state-dir {root}: {error.strerror}.")

@@ -57,6 +57,7 @@ class Worker:
         self._input_partitions: list[Partition] = []
         self._epoch: int | None = None
         self._interrupted = False
+        self._aims = ""
 
     def run(self, held_out: list[HeldOut]) -> None:
         """Work until told to stop. The step in hand is committed first."""
@@ -205,6 +206,9 @@ class Worker:
             self._join.committed()
 
     def _report(self, sample: list[Inbox]) -> None:
+        if (aims := self._ledger.engine.policy.aims) != self._aims:
+            log.info("Aiming at %s", aims)
+            self._aims = aims
         for inbox in sample:
             if inbox.partition.topic == self._settings.events_topic:
                 self._vitals.sample_latency(inbox.timestamps)

@@ -56,11 +56,11 @@ class Charter(msgspec.Struct):
 
 
 def retargeted(policy: Policy, change: Retargeted) -> Policy:
-    return replace(
-        policy,
-        target_fpr=change.target_fpr or policy.target_fpr,
-        target_fnr=change.target_fnr or policy.target_fnr,
+    fpr, fnr = (
+        old if new is None else new or None
+        for old, new in zip(_targets(policy), (change.target_fpr, change.target_fnr), strict=True)
     )
+    return replace(policy, target_fpr=fpr, target_fnr=fnr) if fpr or fnr else policy
 
 
 def _targets(policy: Policy) -> Targets:

@@ -27,7 +27,7 @@ class Configured(msgspec.Struct, tag=True):
 
 
 class Retargeted(msgspec.Struct, tag=True):
-    """An operator set these targets. None leaves one as it is."""
+    """An operator set these targets. None leaves one as it is, and 0 removes it."""
 
     target_fpr: float | None
     target_fnr: float | None

@@ -34,7 +34,7 @@ def calibration_metrics(engine: EngineStatus) -> Iterator[Metric]:
         for name, version in engine.versions.items()
     ]
     statuses = [(labels, version.calibration) for labels, version in versions]
-    yield gauge("calibration_position", "Decisions the calibration knows of.", engine.position)
+    yield gauge("calibrated_decisions", "Decisions the calibration knows of.", engine.position)
     yield gauge(
         "labelled_events",
         "All labelled events of the application, with corrections applied.",

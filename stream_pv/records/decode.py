@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from stream_pv.records.assemble import Assembler
 from stream_pv.records.batches import Events, Labels, Schema
 from stream_pv.records.parse import JsonParser
-from stream_pv.records.refusals import REASONS, Refusal
+from stream_pv.records.refusals import REASONS, Refusal, shown
 
 __all__ = ["REASONS", "Decoder", "Refusal"]
 
@@ -19,7 +19,7 @@ class Decoder:
     """
 
     def __init__(self, schema: Schema) -> None:
-        self._assembler = Assembler(schema)
+        self._assembler, self._label_field = Assembler(schema), schema.label_field
         self._events = JsonParser({field: field for field in self._assembler.event_fields})
         self._labels = JsonParser({field: field for field in self._assembler.label_fields})
 
@@ -34,4 +34,12 @@ class Decoder:
 
     def labels(self, values: Sequence[bytes | None]) -> tuple[Labels, list[Refusal]]:
         """The valid labels and the refusals, both in order. An empty label is `UNKNOWN`."""
-        return self._assembler.labels(self._labels.parse(values))
+        raw, field = self._labels.parse(values), self._label_field
+        if None in (sent := raw.fields[field]):
+            absent = [
+                label is None and i not in raw.refusals and not self._labels.mentions(value, field)
+                for i, (label, value) in enumerate(zip(sent, values, strict=True))
+            ]
+            cure = "add it, or name the field with --label-field"
+            raw.refuse(absent, "bad_label", f"the record has no {shown(field)}; {cure}")
+        return self._assembler.labels(raw)

@@ -55,6 +55,15 @@ class JsonParser:
         }
         return RawBatch(len(records), fields, refusals)
 
+    def mentions(self, value: bytes | None, field: str) -> bool:
+        """Whether a record has the field at all, even as null."""
+        try:
+            record = json.loads(value or b"")
+        except (ValueError, RecursionError):  # in a field that `parse` skipped unread
+            return False
+        holders = ((reduce(_step_into, p[:-1], [record])[0], p[-1]) for p in self._paths[field])
+        return any(isinstance(holder, dict) and key in holder for holder, key in holders)
+
     def _parse_leniently(self, value: bytes | None) -> msgspec.Struct | tuple[str, str]:
         """The record, or a reason and a detail.
 

@@ -27,14 +27,19 @@ def summarise(status: EngineStatus, decisions: Counter[str], notes: Counter[str]
     labelled = sum(status.confusion.values())
     yield f"{decisions.total():,} events, {labelled:,} labelled" + (f": {made}" if made else "")
     targets = status.policy.target_fpr, status.policy.target_fnr
+    selective = notes["weighted"] or any(v.calibration.selective for v in status.versions.values())
     for label, (rate, members, wrong) in enumerate(_CLASSES):
         total = sum(status.confusion.get((label, name), 0) for name in VERDICTS)
         errors = status.confusion.get((label, wrong), 0)
         line = f"{rate}: undefined (no labelled {members})"
-        if total:
+        if total and selective:
+            line = f"{rate}: see the live rates (labels are not a fair sample of the {members})"
+        elif total:
             line = f"{rate}: {errors / total:.2%} ({errors:,} of {total:,} labelled {members})"
         target = targets[label]
         yield line if target is None else f"{line}, target {100 * target:g}%"
+    if decisions and not labelled:
+        yield "no event has a label: if the file has them, name their column with --label-field"
     for name, version in status.versions.items():
         prefix = "" if name is None else f"model version {name!r}: "
         yield from (prefix + line for line in _at_the_end(version, status))

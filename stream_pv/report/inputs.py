@@ -66,6 +66,9 @@ class Inputs:
     x_is_time: bool
     segments: Sequence[Group] = ()
     versions: Sequence[Group] = ()
+    live_rates: Group | None = None
+    """They cover more labels than the confusion matrix, and may be bounds."""
+    selective: bool = False
 
 
 def live_inputs(
@@ -100,6 +103,8 @@ def live_inputs(
         track=deepcopy(track),
         x_is_time=x_is_time,
         segments=[_group(name, view) for name, view in status.segments.items()],
+        live_rates=_group(title, status.overall),
+        selective=status.selective,
     )
 
 

@@ -58,6 +58,7 @@ class Report:
     title: str
     live: bool
     state: str
+    selective: bool
     lower_is_positive: bool
     models: dict[str, ModelReport]
     hull: list[HullPoint] | None
@@ -98,13 +99,14 @@ def build_report(inputs: Inputs) -> Report:
         title=inputs.title,
         live=inputs.live,
         state=inputs.state,
+        selective=inputs.selective,
         lower_is_positive=inputs.lower_is_positive,
         models=models,
         hull=[_named(vertex, names, sign) for vertex in hull.vertices] if judged else None,
         hull_auc=hull.auc if judged else None,
         hull_operating_points=[_on_hull(hull, fpr, judged[0]) for fpr in budgets if judged],
         thresholds=[replace(line, score=sign * line.score) for line in inputs.thresholds],
-        decisions=_outcomes(inputs.confusion),
+        decisions=_outcomes(inputs.confusion, inputs.live_rates or inputs.confusion),
         control={
             rate: _control(inputs.track, label, target)
             for label, (rate, target) in enumerate(targets.items())
@@ -128,13 +130,13 @@ def _on_hull(hull: Hull, fpr: float, classes: ModelReport) -> OperatingPoint:
     return OperatingPoint.of(fpr, matrix, None)
 
 
-def _outcomes(matrix: Confusion) -> Outcomes:
+def _outcomes(matrix: Confusion, rates: Group | Confusion) -> Outcomes:
     return Outcomes(
         n=matrix.n,
         counts=asdict(matrix),
         shares=matrix.shares(),
-        fpr=matrix.fpr,
-        fnr=matrix.fnr,
+        fpr=rates.fpr,
+        fnr=rates.fnr,
         tpr=matrix.tpr,
         recall=matrix.recall,
         precision=matrix.precision,

@@ -55,6 +55,18 @@ def test_the_weights_of_held_out_scores_count(tmp_path):
     assert made["p0"] == pytest.approx((200 / 10 + 1) / 201)
 
 
+def test_the_summary_does_not_pass_a_count_of_selective_labels_for_a_rate(events, tmp_path):
+    rows = [line.split(",") for line in events(20_000).read_text().splitlines()[1:]]
+    kept = (
+        f"{id},{s},{y},accept\n" if float(s) < 1 else f"{id},{s},{y * (i % 10 == 0)},reject\n"
+        for i, (id, s, y) in enumerate(rows)
+    )
+    (tmp_path / "shadow.csv").write_text("id,score,label,action\n" + "".join(kept))
+    summary = invoke("replay", "shadow.csv").stderr
+    assert "false-positive rate: see the live rates" in summary
+    assert 3 < float(summary.split("live rates FPR ")[1].split("%")[0]) < 7
+
+
 def test_every_format_gives_the_same_decisions(events, tmp_path):
     table = pyarrow.csv.read_csv(path := events())
     pyarrow.parquet.write_table(table, "events.parquet")

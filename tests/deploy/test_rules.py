@@ -66,7 +66,7 @@ def healthy_stream(targets, looks, batch=500, batches_late=10):
 def test_sampling_noise_never_crosses_the_alert_limit(promtool, tmp_path, targets):
     looks = 300
     series = healthy_stream(targets, looks)
-    series |= {(name, None): [1] * looks for name in ("info", "calibration_position", "in_service")}
+    series |= {(name, None): [1] * looks for name in ("info", "calibrated_decisions", "in_service")}
     inputs = [
         {
             "series": f"stream_pv_{name}" + (f'{{rate="{rate}"}}' if rate else ""),

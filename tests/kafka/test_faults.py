@@ -33,7 +33,8 @@ def test_workers_outlast_the_broker_and_obey_sigterm_without_it(kafka_jars, tmp_
         for worker in workers:
             worker.ready()
         send_labelled(app, range(100_000))
-        cluster.kill()
+        # A lone broker that is killed in mid-commit can lose a marker, and hang its readers.
+        cluster.stop()
         for worker in workers:
             eventually(lambda worker=worker: "Trying again" in worker.log)
             eventually(lambda worker=worker: worker.get("/readyz")[0], expected=503)

@@ -103,7 +103,7 @@ def test_at_least_once_counts_no_label_twice_after_a_replay(application):
     assert worker.stop() == 0
     app.rewind_events()
     replayed = app.start()
-    eventually(lambda: replayed.metric("calibration_position"), expected=240_000)
+    eventually(lambda: replayed.metric("calibrated_decisions"), expected=240_000)
     assert replayed.metric("labelled_events") == 120_000
     assert len(topics.read(app.bootstrap, app.topic("decisions"))) == 240_000
 

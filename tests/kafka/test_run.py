@@ -111,7 +111,7 @@ def test_a_segment_for_every_event_is_pooled_past_the_cap(application):
     app.send("events", ({"score": i, "s": "x"} for i in range(200_000)))
     app.send("events", ({"score": i, "s": f"{i:->250}"} for i in range(100_000)))
     worker = app.start()
-    eventually(lambda: worker.metric("calibration_position"), 120, expected=300_000)
+    eventually(lambda: worker.metric("calibrated_decisions"), 120, expected=300_000)
     assert (worker.metric("segments"), worker.metric("overflowed_events_total")) == (1000, 99_001)
 
 

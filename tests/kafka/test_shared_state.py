@@ -18,7 +18,7 @@ def labelled(count, first=0):
 
 
 def shared_state(worker):
-    names = ("false_", "window_size", "threshold", "labelled_events", "calibration_position")
+    names = ("false_", "window_size", "threshold", "labelled_events", "calibrated_decisions")
     prefixes = tuple(f"stream_pv_{name}" for name in names)
     return [sample[:3] for sample in worker.scrape() if sample.name.startswith(prefixes)]
 
@@ -46,6 +46,10 @@ def test_calibration_seeds_once_and_set_target_outlasts_a_restart(application, h
 
     changed = app.start("--target-fpr=0.1", "--window=200").ready()
     assert (changed.metric("target_rate"), changed.metric("window_size")) == (0.1, 200)
+    assert "one target at least" in app.command("set-target", "--target-fpr=0").stderr
+    swapped = app.command("set-target", "--target-fpr=0", "--target-fnr=0.1")
+    assert swapped.stdout.endswith("now aims at FNR 0.1.\n")
+    assert app.command("set-target", "--target-fpr=0.2", "--target-fnr=0").returncode == 0
     assert "too small" in app.command("set-target", "--target-fpr=0.001").stderr
 
     for flag in ("--lower-is-positive", "--positive-label=0"):

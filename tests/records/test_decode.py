@@ -208,6 +208,14 @@ def test_features_must_be_flat_and_finite(features):
     assert refusal_of({"features": features}, score_fields=()).reason == "bad_features"
 
 
+@pytest.mark.parametrize("field", ["label", "review.label"])
+def test_a_label_record_may_leave_its_field_null_but_not_out(field):
+    records = [{"id": 1, "is_fraud": 1}, {"id": 2, "label": None, "review": {"label": None}}]
+    labels, (refusal,) = Decoder(Schema(label_field=field)).labels(encoded(records))
+    assert (labels.ids, refusal.index, refusal.reason) == ([2], 0, "bad_label")
+    assert "--label-field" in refusal.detail
+
+
 def test_label_records():
     records = [{"id": 7, "label": 1, "weight": 2}, {"label": 1}, {"id": 0, "label": ""}, None]
     labels, refusals = Decoder(Schema()).labels(encoded(records))
