@@ -51,22 +51,29 @@ class Steering:
     def distrust(self) -> None:
         self.trust = -_MOST_TRUST
 
-    def weigh(self, raw: Floats, centred: Floats, target: float, presume: bool) -> None:
+    def weigh(
+        self, raw: Floats, centred: Floats, weights: Floats, target: float, presume: bool
+    ) -> None:
         """Compare how well one threshold marks the top `target` share, with and without shifts.
 
         Where they do equally well, trust drifts up if `presume`, and down otherwise.
         """
         # Far outliers in a heavy tail would drown what happens at the threshold.
-        near, far = np.quantile(raw, [1 - target, 1 - target / 4])
+        near, far = _quantile(raw, [1 - target, 1 - target / 4], weights)
         cap = 10 * (far - near) or math.inf
-        before, after = _quantile_loss(raw, target, cap), _quantile_loss(centred, target, cap)
+        before, after = (_quantile_loss(s, weights, target, cap) for s in (raw, centred))
         if before <= 0:
             return
         gain = min(1 - after / before + (_PRESUMPTION if presume else -_PRESUMPTION), _MOST_EARNED)
         self.trust = min(max(self.trust + gain, -_MOST_TRUST), _MOST_TRUST)
 
 
-def _quantile_loss(scores: Floats, target: float, cap: float) -> float:
-    rank = min(int((1 - target) * len(scores)), len(scores) - 1)
-    excess = np.minimum(scores - np.partition(scores, rank)[rank], cap)
-    return float((excess * ((excess > 0) - target)).mean())
+def _quantile(scores: Floats, shares: float | list[float], weights: Floats) -> Floats:
+    unequal = weights if weights.min() < weights.max() else None  # equal ones need no sort
+    quantile: Floats = np.quantile(scores, shares, method="inverted_cdf", weights=unequal)
+    return quantile
+
+
+def _quantile_loss(scores: Floats, weights: Floats, target: float, cap: float) -> float:
+    excess = np.minimum(scores - _quantile(scores, 1 - target, weights), cap)
+    return float(np.average(excess * ((excess > 0) - target), weights=weights))

@@ -129,7 +129,7 @@ class Track:
                 and self.rounds % 4 == 0
                 and self.size >= FEWEST_SCORES
             ):
-                self._weigh_shift(frame)
+                self._weigh_shift(frame, by_stratum)
 
     def _schedule(self) -> None:
         self.room = self._step()
@@ -159,7 +159,7 @@ class Track:
             excess = maturity * float((weights * errors).sum() / weights.sum())
             self.steering.integrate(excess, self.aim.target, float(ages[mine].mean()))
 
-    def _weigh_shift(self, frame: Frame) -> None:
+    def _weigh_shift(self, frame: Frame, by_stratum: Floats) -> None:
         if stepped(ranked(self.sample["score"])):
             self.steering.distrust()
             return
@@ -169,7 +169,9 @@ class Track:
             raw, centred = (
                 side * frame.to_scale(rows[name][shifted]) for name in ("score", "centred")
             )
-            self.steering.weigh(raw, centred, self.aim.target, presume=self.overall)
+            # Unweighted, selective labels would favour whichever scores made the decisions.
+            weights = rows["weight"][shifted] * by_stratum[rows["stratum"][shifted]]
+            self.steering.weigh(raw, centred, weights, self.aim.target, presume=self.overall)
 
 
 def stretch_of(positions: Integers) -> int:

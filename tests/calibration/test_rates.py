@@ -74,6 +74,13 @@ def test_negated_probabilities_drift_in_log_odds_too():
     assert np.mean(verdicts[0] == verdicts[1]) > 0.9999
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_drift_is_followed_when_few_rejected_events_get_a_label(seed):
+    stream = simulate("wave", 7000 + seed)
+    result = run(Calibrator(), stream, late(5000, by_decision(0.1, 1)), 7000 + seed, batch=500)
+    assert measure(result.verdicts, stream.labels, 0.05)["power"] > 0.6
+
+
 def test_a_shift_that_does_not_move_the_tail_is_ignored():
     assert rate(Calibrator(), simulate("bulk", 0), late(5000))["tracking"] < 0.17
 
