@@ -65,8 +65,17 @@ class RecentKeys:
         self._older: set[int] = set()
         self._newer: set[int] = set()
 
-    def add(self, key: int) -> bool:
-        """Return whether the key is new."""
+    def add(self, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """Return whether each key is new."""
+        listed = keys.tolist()
+        distinct = set(listed)
+        fit = len(distinct) == len(listed) <= REMEMBERED_IDS - len(self._newer)
+        if fit and distinct.isdisjoint(self._newer) and distinct.isdisjoint(self._older):
+            self._newer |= distinct
+            return np.ones(len(keys), bool)
+        return np.fromiter(map(self._add_one, listed), bool, len(keys))
+
+    def _add_one(self, key: int) -> bool:
         if key in self._newer or key in self._older:
             return False
         if len(self._newer) == REMEMBERED_IDS:

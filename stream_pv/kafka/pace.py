@@ -2,7 +2,7 @@
 
 import time
 
-LARGEST_BATCH = 20_000
+LARGEST_BATCH = 50_000
 SMALLEST_BATCH = 100
 STEP_SECONDS = 0.05
 """Unless there is a backlog, records gather this long, since every commit has a fixed cost."""
@@ -13,9 +13,13 @@ class Pace:
     def __init__(self) -> None:
         self._affordable = 1000
 
-    def batch_limit(self, decided_so_far: int) -> int:
+    @property
+    def most_records(self) -> int:
+        return max(SMALLEST_BATCH, min(LARGEST_BATCH, self._affordable))
+
+    def most_events(self, decided_so_far: int) -> int:
         # A young calibration changes fast, and a batch cannot learn from its own labels.
-        return max(SMALLEST_BATCH, min(LARGEST_BATCH, self._affordable, decided_so_far // 10))
+        return max(SMALLEST_BATCH, decided_so_far // 10)
 
     def record(self, records: int, seconds: float) -> None:
         """Keep a step well inside the transaction timeout, even with a slow model."""

@@ -18,7 +18,7 @@ from stream_pv.kafka.head_start import HeadStart
 from stream_pv.kafka.inbox import Inbox, source_name
 from stream_pv.kafka.intake import Intake
 from stream_pv.kafka.join_stage import JoinStage
-from stream_pv.kafka.pace import LARGEST_BATCH, STEP_SECONDS, Every, Pace
+from stream_pv.kafka.pace import STEP_SECONDS, Every, Pace
 from stream_pv.kafka.settings import Settings
 from stream_pv.kafka.state_dir import StateDir
 from stream_pv.kafka.transaction import Transaction
@@ -159,14 +159,12 @@ class Worker:
     def _collect(self) -> tuple[list[Inbox], bool]:
         """Poll until the batch is full or nothing more has arrived. Say which."""
         inboxes: dict[Partition, Inbox] = {}
-        count = size = 0
-        limit, wait = self._pace.batch_limit(self._ledger.engine.position), _IDLE_POLL_SECONDS
+        room, size, wait = self._pace.most_records, 0, _IDLE_POLL_SECONDS
+        room_for_events = self._pace.most_events(self._ledger.engine.position)
         if self._join is not None and self._join.busy:
-            limit, wait = 1 if self._join.swamped else limit, 0
-        elif self._head_start.holding:
-            limit = LARGEST_BATCH
-        while count < limit and size < _BATCH_BYTES:
-            polled = self._member.poll(limit - count, 0 if inboxes else wait)
+            room, wait = 1 if self._join.swamped else room, 0
+        while (limit := min(room, room_for_events)) > 0 and size < _BATCH_BYTES:
+            polled = self._member.poll(limit, 0 if inboxes else wait)
             if self._member.assignment().epoch != self._epoch:
                 self._start_over(rewind=bool(inboxes or polled))
                 return [], False
@@ -175,7 +173,9 @@ class Worker:
             for records in polled:
                 inbox = inboxes.setdefault(records.partition, Inbox(records.partition))
                 values = inbox.add(records)
-                count += len(values)
+                room -= len(values)
+                if records.partition.topic == self._settings.events_topic:
+                    room_for_events -= len(values)
                 size += sum(map(len, filter(None, values)))
         return list(inboxes.values()), True
 

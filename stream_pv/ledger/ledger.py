@@ -134,7 +134,7 @@ class Ledger:
             rows = self._not_replayed(message.provenance)
         first_deliveries = len(rows)
         if not message.joined:
-            rows = rows.compress(list(map(self._recent_keys.add, table["key"][rows].tolist())))
+            rows = rows[self._recent_keys.add(table["key"][rows])]
         outcomes = table.take(rows)
         packed = [message.features[row] for row in rows.tolist()] if message.features else []
         self.engine.learn(outcomes, [p and msgspec.msgpack.decode(p) for p in packed])  # type: ignore[misc]

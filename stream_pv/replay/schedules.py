@@ -34,7 +34,7 @@ class InlineLabels:
         for events in batches:
             needed = events.labels != UNKNOWN
             labelled = int(needed.sum())
-            needed[needed] = list(map(recent.add, events.keys[needed].tolist()))
+            needed[needed] = recent.add(events.keys[needed])
             self.notes["repeated event"] += labelled - int(needed.sum())
             self.notes["weighted"] += int((events.weights[needed] != 1).sum())
             rows = first + np.flatnonzero(needed)

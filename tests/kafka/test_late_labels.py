@@ -126,6 +126,14 @@ def test_a_flood_of_orphans_does_not_wedge_the_slower_client(application):
     assert worker.metric("interruptions_total") == 0
 
 
+def test_a_new_application_takes_a_backlog_of_labels_in_large_steps(application):
+    app = application(*FLAGS, partitions=1, label_partitions=1)
+    app.send("labels", ({"id": i, "label": 0} for i in range(50_000)))
+    worker = app.start()
+    eventually(lambda: worker.metric("waiting_labels"), expected=50_000)
+    assert app.internal("pending")[-1].offset() < 100
+
+
 def test_a_first_start_on_a_backlog_calibrates_early_and_a_damaged_cache_is_rebuilt(application):
     app = application(*FLAGS, label_partitions=1)
     app.send("events", ({"id": i, "score": i * 7919 % 1009} for i in range(40_000)))
