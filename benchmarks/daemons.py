@@ -114,7 +114,8 @@ def await_commits(app: Application, worker: WorkerProcess, late: bool) -> None:
             partitions = probe.committed([TopicPartition(topic, p) for p in range(PARTITIONS)], 60)
         except KafkaException:  # a new broker is still choosing the group's coordinator
             return False
-        return all(p.offset + markers >= probe.get_watermark_offsets(p, 60)[1] for p in partitions)
+        ends = (probe.get_watermark_offsets(p, 60)[1] for p in partitions)
+        return all(max(p.offset, 0) + markers >= e for p, e in zip(partitions, ends, strict=True))
 
     for role in ("events", "labels")[: 1 + late]:
         eventually(lambda role=role: done(app.topic(role)), 1800)

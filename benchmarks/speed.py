@@ -17,8 +17,14 @@ import numpy as np
 
 from benchmarks import daemons
 from benchmarks.daemons import Load, Start, peer, product
+from benchmarks.streams import simulate
 from devtools.broker import Cluster
 from devtools.workers import STREAM_PV, eventually
+from stream_pv.engine.engine import Engine
+from stream_pv.engine.outcomes import inline_outcomes
+from stream_pv.engine.policy import Policy, Scoring
+from stream_pv.records.batches import Schema
+from stream_pv.records.decode import Decoder
 
 
 class Bench:
@@ -112,6 +118,20 @@ class Bench:
         )
         print(f"  {f'crepes predict_p_online, {prefix:,} rows':50}{seconds:7.2f} s")
 
+    def stages(self) -> None:
+        print("\nthe stages of a worker")
+        loads = {
+            "no labels": Load(2_000_000, 0),
+            "a labels topic, empty": Load(2_000_000, 0, late=True),
+            "a labels topic, full": Load(2_000_000, 1, late=True),
+        }
+        alone, joined, full = (1e6 / self._row(n, product(), load) for n, load in loads.items())
+        learning = _learning_microseconds(int(2_000_000 * self._scale))
+        print(
+            f"  microseconds: {alone:.2f} to decide an event, {joined - alone:.2f} to keep it "
+            f"pending, {full - joined - learning:.2f} to match a label, {learning:.2f} to learn it"
+        )
+
     def serving(self) -> None:
         print("\na worker with 1,000 segments")
         load = Load(int(500_000 * self._scale), labelled=1.0, segments=1000)
@@ -158,7 +178,20 @@ class Bench:
         return path
 
 
-PARTS = ("inline", "late", "pure", "latency", "variants", "serving", "commands", "library")
+PARTS = [name for name in vars(Bench) if not name.startswith("_")]
+
+
+def _learning_microseconds(labels: int, batch: int = 5000) -> float:
+    """What a label costs every worker, whichever of them matched it."""
+    stream, engine = simulate("flat", 0, labels), Engine(Policy(target_fpr=0.05), Scoring())
+    decoder, seconds = Decoder(Schema()), 0.0
+    for start in range(0, labels, batch):
+        rows = zip(*(c[start : start + batch] for c in (stream.scores, stream.labels)), strict=True)
+        events, _ = decoder.events([b'{"score":%f,"label":%d}' % row for row in rows], str)
+        decided = engine.decide(events)
+        seconds += _timed(engine.observe, *decided.tallies)
+        seconds += _timed(engine.learn, inline_outcomes(events, decided.receipts))
+    return 1e6 * seconds / labels
 
 
 def _timed(call: Callable, *args: object, **kwargs: object) -> float:

@@ -63,7 +63,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: { cpu: 500m, memory: 512Mi }
-            limits: { cpu: "2", memory: 1Gi }
+            limits: { cpu: "2", memory: 3Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

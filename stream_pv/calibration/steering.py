@@ -70,8 +70,7 @@ class Steering:
 
 def _quantile(scores: Floats, shares: float | list[float], weights: Floats) -> Floats:
     unequal = weights if weights.min() < weights.max() else None  # equal ones need no sort
-    quantile: Floats = np.quantile(scores, shares, method="inverted_cdf", weights=unequal)
-    return quantile
+    return np.asarray(np.quantile(scores, shares, method="inverted_cdf", weights=unequal))
 
 
 def _quantile_loss(scores: Floats, weights: Floats, target: float, cap: float) -> float:
