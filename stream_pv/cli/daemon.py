@@ -48,4 +48,8 @@ def _stop_on_signals(stop: threading.Event) -> None:
         log.error("Kafka did not answer in time. What is uncommitted will be done again")
         os._exit(1)
 
-    threading.Thread(target=watch, name="signals", daemon=True).start()
+    watcher = threading.Thread(target=watch, name="signals", daemon=True)
+    watcher.start()
+    # A thread that a library started earlier does not block them, and may get one first.
+    for number in signals:
+        signal.signal(number, lambda caught, _: signal.pthread_kill(watcher.ident or 0, caught))

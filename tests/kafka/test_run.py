@@ -188,3 +188,8 @@ def test_the_demo_runs_through_kafka(kafka):
         [*STREAM_PV, "demo", *flags], capture_output=True, text=True, check=True
     )
     assert "49,097 of 49,097 events" in result.stdout
+
+
+def test_sigterm_drains_even_if_a_library_started_threads_first(application):
+    worker = application(TARGET).start(env={"OPENBLAS_NUM_THREADS": "2"}).ready()
+    assert worker.stop() == 0
