@@ -22,6 +22,7 @@ from stream_pv.blending.decisions import (
 from stream_pv.blending.selector import Selector, SelectorState
 from stream_pv.calibration import Calibrator, Status
 from stream_pv.calibration.chance import Keys, key_of
+from stream_pv.calibration.checks import check_lengths
 from stream_pv.calibration.decisions import POOLED, STATES, WARMING
 from stream_pv.calibration.status import SegmentStatus
 from stream_pv.evaluation import Mix
@@ -216,8 +217,7 @@ class Blend:
     ) -> None:
         """Warm-start from held-out scores, one row an event."""
         matrix, scored = self._checked(scores)
-        if np.shape(labels) != (len(matrix),):
-            raise ValueError("there must be one label for each row of scores")
+        check_lengths(len(matrix), labels=labels, weights=weights)
         evidence = np.full((*matrix.shape, 4), np.nan)
         for model, calibrator, rows in self._scorers(scored):
             own, names = matrix[rows, model], _some(segments, rows)

@@ -33,6 +33,7 @@ from stream_pv.calibration.outcomes import (
 from stream_pv.calibration.rule import METHODS, Aim, Numbers, judge, p_value, state_of
 from stream_pv.calibration.shared import Shared, Tally
 from stream_pv.calibration.shift import STEP
+from stream_pv.calibration.silence import ENOUGH_AUDITS
 from stream_pv.calibration.sources import Sources
 from stream_pv.calibration.status import Status
 
@@ -101,7 +102,8 @@ class Calibrator:
         self.audit_rate, self.seed = audit_rate, int(seed)
         self.fallback_threshold, self.max_segments = fallback_threshold, max_segments
         self._empirical = method == "empirical"
-        self._shared = Shared(self._aim_at(target_fpr, target_fnr), max_segments, audit_rate > 0)
+        audited = audit_rate >= ENOUGH_AUDITS
+        self._shared = Shared(self._aim_at(target_fpr, target_fnr), max_segments, audited)
         self._sources = Sources(self._shared)
         self._next_position = 0
 
@@ -143,7 +145,7 @@ class Calibrator:
             segment_key = key_of(segment)
             tests = shared.tests_for(shared.admit(str(segment), 1))
         (window0, window1, centred0, centred1, n0, n1, level0, level1,
-         aim0, aim1, rounds0, rounds1, otherwise, warm, own, _) = tests  # fmt: skip
+         aim0, aim1, rounds0, rounds1, otherwise, warm, own, tailless, _) = tests  # fmt: skip
 
         tracker = self._sources[None]
         tracker.fresh.append(score)
@@ -168,7 +170,7 @@ class Calibrator:
                          rounds1, fired0, fired1, own, verdict, audit, let_through)
         )  # fmt: skip
         shared.note(receipt, tracker.shift)
-        state = state_of(warm, shared.biased, segment is not None and not own)
+        state = state_of(warm, shared.biased or tailless, segment is not None and not own)
         return Decision(
             VERDICTS[verdict], p0, p1, STATES[state], audit, level0, level1, n0, n1, score,
             let_through, receipt,
@@ -223,7 +225,7 @@ class Calibrator:
             verdicts.astype(np.uint8),
             p0,
             p1,
-            np.full(size, state_of(tests.warm, shared.biased, pooled), np.uint8),
+            np.full(size, state_of(tests.warm, shared.biased | tests.tailless, pooled), np.uint8),
             audits,
             np.full(size, tests.level0, float),
             np.full(size, tests.level1, float),
@@ -324,7 +326,7 @@ class Calibrator:
         heft = np.ones(len(raw)) if weights is None else checks.checked_weights(weights)
         checks.check_lengths(len(raw), labels=known, segments=segments, weights=heft)
         shared = self._shared
-        rows = held_out_outcomes(known, heft, shared.held_out, self.seed)
+        rows = held_out_outcomes(heft, shared.held_out, self.seed)
         rows["score"] = raw
         rows["centred"] = shared.frame.remove(raw, shared.shift) if shared.frame else raw
         if segments is not None:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pv.calibration.decisions import ACCEPT, REJECT, STATES, VERDICTS, Floats, Table
-from stream_pv.calibration.history import recent
 from stream_pv.calibration.ledger import BLOCK, DECIDED, Ledger, coverage_of
 from stream_pv.calibration.outcomes import (
     HELD_OUT,
@@ -63,7 +62,7 @@ def labelled_scores(shared: Shared, segment: str | None) -> tuple[Floats, NDArra
     scores, weights = [], []
     for track, total in zip(pool.tracks, totals, strict=True):
         if track.rolling is None:
-            rows, positions = recent(_all_rows(track), track.label, track.aim.capacity, selection)
+            rows, positions = track.recent(_all_rows(track), track.aim.capacity, selection)
             by_stratum = selection.weights(ledger, stretch_of(positions))
             own, heft = rows["score"], rows["weight"] * by_stratum[track.label][rows["stratum"]]
         else:
@@ -90,7 +89,7 @@ def _all_rows(track: Track) -> Table:
 
 def _describe(shared: Shared, pool: Pool, rates: list[Rate | None]) -> SegmentStatus:
     tests = shared.tests_for(pool)
-    state = state_of(tests.warm, shared.biased, bool(pool.key) and not tests.own)
+    state = state_of(tests.warm, shared.biased or tests.tailless, bool(pool.key) and not tests.own)
     deciding = pool if tests.own else shared.overall
     negatives, positives = (
         ClassStatus(
@@ -142,7 +141,7 @@ def _settled(track: Track, selection: Selection) -> tuple[int, Floats]:
     """Where a track's live rate starts, and the sums of its history from there."""
     basis = track.aim.span, selection.presuming, selection.horizons[track.label]
     if track.summed is None or track.summed[0] != basis:
-        rows, positions = recent(track.history.rows, track.label, track.aim.span, selection)
+        rows, positions = track.recent(track.history.rows, track.aim.span, selection)
         start = int(positions.min()) if len(rows) == track.aim.span else -1
         track.summed = basis, start, _sums(rows, track.label, 0, 1)
     return track.summed[1:]
@@ -179,7 +178,7 @@ def _wilson(errors: float, total: float, squares: float) -> Rate | None:
 def _confusion(pool: Pool, ledger: Ledger, selection: Selection, held_out: bool = False) -> Floats:
     """Weights by class and verdict, over the stretch of stream that both histories cover."""
     # Classes whose labels come at different speeds are each counted back from their own horizon.
-    found = [recent(_all_rows(t), t.label, t.aim.span, selection) for t in pool.tracks]
+    found = [t.recent(_all_rows(t), t.aim.span, selection) for t in pool.tracks]
     leads = [
         0
         if selection.blind(label)

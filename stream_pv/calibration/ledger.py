@@ -104,5 +104,10 @@ class Ledger:
         sums: Floats = self.sums[first:last].sum(axis=0)
         return sums
 
+    def after(self, position: int, start: int, end: int) -> Floats:
+        """Like `between`, but only past the block that holds `position`, if that is not -1."""
+        later = self.starts[self.starts > position]
+        return self.between(max(start, later[0]) if len(later) else end, end)
+
     def _blocks_of(self, positions: Integers) -> NDArray[np.intp]:
         return np.maximum(self.starts.searchsorted(positions, "right") - 1, 0)

@@ -48,15 +48,12 @@ def outcomes_of(receipts: Table) -> Table:
     return rows
 
 
-def held_out_outcomes(labels: NDArray[np.uint8], weights: Floats, first: int, seed: int) -> Table:
+def held_out_outcomes(weights: Floats, first: int, seed: int) -> Table:
     """Start a row for each held-out label, at a random position before the stream."""
-    rows = np.zeros(len(labels), OUTCOME)
-    numbers = np.arange(first, first + len(labels), dtype=np.uint64)
+    rows = np.zeros(len(weights), OUTCOME)
+    numbers = np.arange(first, first + len(weights), dtype=np.uint64)
     rows["position"] = -1 - uniform(numbers, seed, Purpose.TIES) * 2**52
-    # A mean of 1 in each class, or a thinned-out file would outweigh the live labels that follow.
-    counts, totals = (np.bincount(labels, column, 2) for column in (weights > 0, weights))
-    rows["weight"] = weights * (counts / np.where(totals, totals, 1))[labels]
-    rows["sign"], rows["stratum"] = 1, HELD_OUT
+    rows["weight"], rows["sign"], rows["stratum"] = weights, 1, HELD_OUT
     return rows
 
 

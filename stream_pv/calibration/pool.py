@@ -29,11 +29,12 @@ class Tests(NamedTuple):
     otherwise: int
     warm: bool
     own: bool
+    tailless: bool
     packed: bytes
     """The numbers above, as a row of `NUMBERS`."""
 
 
-_FORMATS = "??qqddddqqq??"
+_FORMATS = "??qqddddqqq???"
 NUMBERS = np.dtype(list(zip(Tests._fields[2:-1], _FORMATS, strict=True)))
 _pack_numbers = struct.Struct("=" + _FORMATS).pack
 
@@ -73,6 +74,7 @@ class Pool:
                 otherwise,
                 self.warm,
                 bool(self.key),
+                negatives.tailless,
             )
             self.cached = Tests(
                 negatives.window, positives.window, *numbers, _pack_numbers(*numbers)

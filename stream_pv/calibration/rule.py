@@ -37,9 +37,10 @@ def judge(
     return rejected + ((fired0 | fired1) == 0) * otherwise, fired0, fired1
 
 
-def state_of(warm: Numbers, biased: bool, pooled: Numbers) -> Numbers:
+def state_of(warm: Numbers, biased: Numbers, pooled: Numbers) -> Numbers:
     """The index in `STATES`, where `warming` is 0."""
-    return warm * (BIASED if biased else READY + pooled * (POOLED - READY))
+    sound = READY + pooled * (POOLED - READY)
+    return warm * (sound + biased * (BIASED - sound))
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ among the negatives than its events do as a whole.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,7 @@ class Selection:
     ripe
         The position up to which labels and decisions can be compared.
     unanswered
-        The number of events decided since then.
+        The number of events decided since the time whose negatives have their labels.
     dark
         By stratum, whether its events get no labels.
     silent_at
@@ -84,6 +84,16 @@ class Selection:
         return bool(self.dark.any() if label else self.dark[ACCEPT])
 
     @property
+    def neglects_blocked(self) -> bool:
+        """Whether blocked events get labels less often than those let through."""
+        passed, blocked, _ = coverage_of(self.long_run)
+        return bool(blocked < passed and unlike(self.long_run, passed)[REJECT])
+
+    def without_blocked(self) -> "Selection":
+        """The same, for a segment whose blocked events get no labels."""
+        return replace(self, dark=self.dark | (np.arange(LIVE_STRATA) == REJECT))
+
+    @property
     def hides_negatives(self) -> bool:
         """Whether some stratum has labels on positives alone, and on a smaller share of events."""
         sums = self.long_run
@@ -108,7 +118,7 @@ class Selection:
             return Selection(ripe=frontier, long_run=sums)
 
         lags, reach = lags_of(ledger), ledger.reach.max(axis=0)
-        silent = without_labels(ledger, lags, sums)
+        silent = without_labels(ledger, lags, sums, length)
         # Labels on positives alone say nothing of the FPR. Audits bring labels of both classes.
         if fpr.target:
             silent[ACCEPT] |= passed_negatives_missing(ledger, lags, sums)
@@ -130,7 +140,7 @@ class Selection:
             horizons=list(map(int, usable)),
             complete_to=limits.min(axis=1).tolist(),
             ripe=ripe,
-            unanswered=ledger.clock - ripe,
+            unanswered=ledger.clock - frontier + int(lags[0, ~dark].max(initial=0)),
             dark=dark,
             silent_at=np.where(silent, frontier, self.silent_at),
             ratios=_ratios(sums * ~dark[:, None]),
@@ -158,7 +168,7 @@ class Selection:
         prior = 3 * found[0] / labels_in(long_run)
         coverage = (found[1] + prior) / (decided[1] + prior * decided[0] / found[0])
         # With only positives labelled, the rest of a stratum may be negatives, not missed labels.
-        coverage[long_run[:, LABELS] == 0] = coverage.max()
+        coverage[recent[:, LABELS] == 0] = coverage.max()
         overall = np.average(coverage, weights=decided[0])
         spread = (long_run[:, LABELS:DEPTH] * worth**2).sum(axis=1) / found[0]
         if np.ptp(ratios) or any(

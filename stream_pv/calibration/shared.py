@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pv.calibration.chance import key_of
-from stream_pv.calibration.decisions import ACCEPT, RECEIPT, Table
+from stream_pv.calibration.checks import HEAVIEST, LIGHTEST
+from stream_pv.calibration.decisions import ACCEPT, RECEIPT, REJECT, Table
 from stream_pv.calibration.ledger import Ledger, count_blocks
 from stream_pv.calibration.outcomes import (
     FIRED_AT,
@@ -54,11 +55,14 @@ class Shared:
         self.clock = 0
         self.overflowed = 0
         self.held_out = 0
+        self.held_out_scales = [0.0, 0.0]
         self.shift = 0.0
         self.frame: Frame | None = None
         self.ledger = Ledger()
         self.selection = Selection()
         self.biased = False
+        self.tailless: set[int] = set()
+        """The keys of the segments that are biased on their own."""
         self.shelves = Shelf(), Shelf()
         # These wait until the ledger is next read, since counting is cheaper in bulk.
         self.uncounted_receipts: list[bytearray] = []
@@ -72,7 +76,9 @@ class Shared:
     @cached_property
     def template(self) -> Template | None:
         negatives, positives = self.overall.tracks
-        if self.frame is None or self.biased:
+        # Without labels on negatives the usual mix is unknown, and would be taken for a shift.
+        stale = self.ledger.frontier - self.ledger.reach[0].max() > max(negatives.stretch, 2000)
+        if self.frame is None or self.biased or stale or self.selection.hides_negatives:
             return None
         share = self.selection.positive_share()
         if share is None:
@@ -112,9 +118,12 @@ class Shared:
             new_segments = self._without_names(new_segments)
         first, sums = count_blocks(receipts)
         unseen = b""
-        if self.selection.presuming:
+        if self.selection.presuming or self.tailless:
             strata = strata_of(receipts)
-            unseen = receipts.compress(self.selection.dark[strata] & (strata != ACCEPT)).tobytes()
+            dark = self.selection.dark[strata] & (strata != ACCEPT)
+            keys = np.fromiter(self.tailless, np.uint64)
+            dark |= (strata == REJECT) & np.isin(receipts["segment"], keys)
+            unseen = receipts.compress(dark).tobytes()
         end = int(receipts["position"][-1]) + 1
         return Tally(len(receipts), end, first, sums.tobytes(), unseen, new_segments, shift)
 
@@ -178,6 +187,12 @@ class Shared:
     def fit(self, rows: Table, labels: NDArray[np.uint8]) -> None:
         """Take in held-out outcomes, and use them at once."""
         self.held_out += len(rows)
+        # A class's first weights get a mean of 1, or they could outweigh the live labels to come.
+        for label in np.unique(labels).tolist():
+            own = labels == label
+            scale = self.held_out_scales[label] or 1 / float(rows["weight"][own].mean())
+            self.held_out_scales[label] = scale
+            rows["weight"][own] = (rows["weight"][own] * scale).clip(LIGHTEST, HEAVIEST)
         groups = [(self.overall, np.arange(len(rows)))]
         if self.by_key:
             order = rows["segment"].argsort(kind="stable")
@@ -200,6 +215,7 @@ class Shared:
             self.uncounted_labels.clear()
         track.refresh(self.ledger, self.selection, self.frame, held_out)
         pool.cached = None
+        (self.tailless.add if pool.tracks[0].tailless else self.tailless.discard)(pool.key)
         if track.overall:
             self.__dict__.pop("template", None)
             if self.frame is None and track.rolling is None:
@@ -227,7 +243,8 @@ class Shared:
 
     def _presume_negative(self, rows: Table) -> None:
         rows["stratum"] = PRESUMED
-        self.overall.tracks[0].presume(rows.tobytes())
+        if self.selection.presuming:
+            self.overall.tracks[0].presume(rows.tobytes())
         if self.by_key:
             for index, key in enumerate(rows["segment"].tolist()):
                 if key in self.by_key:

@@ -18,6 +18,8 @@ from stream_pv.calibration.rule import Aim
 
 # The chi-squared, or the expected number of missing labels, that is not put down to chance.
 SIGNIFICANT = 12.0
+# The audit rate that puts one false positive into a window of the default size.
+ENOUGH_AUDITS = 0.01
 
 
 def lags_of(ledger: Ledger) -> Integers:
@@ -29,20 +31,20 @@ def lags_of(ledger: Ledger) -> Integers:
         since = ledger.between(frontier - gap, frontier)[stratum]
         before = ledger.between(frontier - 2 * gap, frontier - gap)[stratum]
         expected = since[DECIDED] * before[LABELS + label] / max(before[DECIDED], 1)
-        if expected >= SIGNIFICANT and labels_in(since) < 0.95 * since[DECIDED]:
+        if expected >= SIGNIFICANT and since[DECIDED] - labels_in(since) > expected / 2:
             lags[label, stratum] = gap
     return lags
 
 
-def without_labels(ledger: Ledger, lags: Integers, long_run: Floats) -> NDArray[np.bool_]:
+def without_labels(
+    ledger: Ledger, lags: Integers, long_run: Floats, length: int
+) -> NDArray[np.bool_]:
     """Find the strata that have gone without a label for longer than chance allows."""
     silent = np.zeros(LIVE_STRATA, bool)
     labels, decided = labels_in(long_run), long_run[:, DECIDED]
     for stratum, reach in enumerate(ledger.reach.max(axis=0).tolist()):
-        since = ledger.between(
-            reach + BLOCK * (reach >= 0), ledger.frontier - lags[:, stratum].max()
-        )
-        missed = since[stratum, DECIDED]
+        end = ledger.frontier - int(lags[:, stratum].max())
+        missed = ledger.after(reach, end - length, end)[stratum, DECIDED]
         if labels[stratum] > 0:
             coverage = labels[stratum] / max(decided[stratum] - missed, labels[stratum])
         else:
@@ -52,18 +54,17 @@ def without_labels(ledger: Ledger, lags: Integers, long_run: Floats) -> NDArray[
 
 
 def _since_last_negative(ledger: Ledger, stratum: int, lag: int) -> Floats:
-    reach = ledger.reach.item(0, stratum)
-    return ledger.between(reach + BLOCK * (reach >= 0), ledger.frontier - lag)
+    return ledger.after(ledger.reach.item(0, stratum), 0, ledger.frontier - lag)
 
 
 def passed_negatives_missing(ledger: Ledger, lags: Integers, long_run: Floats) -> bool:
-    """Whether negatives get labels elsewhere, but no longer among the events let through."""
+    """Whether labels still come, but none for the negatives that are let through."""
     since = _since_last_negative(ledger, ACCEPT, lags.item(0, ACCEPT))[ACCEPT]
     unlabelled = since[DECIDED] - labels_in(since)
     if found := long_run[ACCEPT, LABELS]:
         coverage = found / max(long_run[ACCEPT, DECIDED] - since[DECIDED], found)
     else:
-        coverage = long_run[:, LABELS].sum() / long_run[:, DECIDED].sum()
+        coverage = labels_in(long_run).sum() / long_run[:, DECIDED].sum()
     return bool(unlabelled * min(coverage, 0.5) >= SIGNIFICANT)
 
 

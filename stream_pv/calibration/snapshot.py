@@ -19,8 +19,8 @@ from stream_pv.calibration.windows import RollingWindow
 
 FORMAT = 1
 
-_SHARED = ("clock", "overflowed", "held_out", "shift", "biased")
-_TRACK = ("seen", "rounds", "room", "patience", "sample", "stretch", "presumed_until")
+_SHARED = ("clock", "overflowed", "held_out", "held_out_scales", "shift", "biased")
+_TRACK = ("seen", "rounds", "room", "patience", "sample", "stretch", "presumed_until", "tailless")
 
 
 def dump(shared: Shared) -> bytes:
@@ -72,6 +72,7 @@ def _load(state: dict[str, Any], like: Shared) -> Shared:
         for track, saved in zip(pool.tracks, tracks, strict=True):
             if not _load_track(track, saved):
                 outdated.append((pool, track))
+    shared.tailless = {pool.key for pool in shared.pools if pool.tracks[0].tailless}
     for pool, track in outdated:
         shared.refresh(pool, track)
     return shared

@@ -4,13 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_pv.calibration.decisions import Floats, Table
+from stream_pv.calibration.decisions import ACCEPT, REJECT, Floats, Table
 from stream_pv.calibration.history import History, recent
 from stream_pv.calibration.ledger import Integers, Ledger
-from stream_pv.calibration.outcomes import OUTCOME, live_outcomes
+from stream_pv.calibration.outcomes import OUTCOME, PRESUMED, live_outcomes
 from stream_pv.calibration.rule import Aim
 from stream_pv.calibration.selection import Selection
 from stream_pv.calibration.shift import FEWEST_SCORES, Frame, ranked, stepped
+from stream_pv.calibration.silence import SIGNIFICANT
 from stream_pv.calibration.steering import Steering
 from stream_pv.calibration.windows import FrozenWindow, RollingWindow, Window
 
@@ -29,6 +30,8 @@ class Track:
         The labels, or the errors, still to come before the next refresh.
     stretch
         The number of events that the sample covers.
+    tailless
+        Whether this segment's false positives get no labels, though those of others do.
     """
 
     def __init__(self, label: int, aim: Aim, overall: bool) -> None:
@@ -39,6 +42,7 @@ class Track:
         self.history = History()
         self.steering = Steering()
         self.seen = self.rounds = self.stretch = self.room = self.patience = self.presumed_until = 0
+        self.tailless = False
         self._schedule()
         self.sample: Table = np.empty(0, SAMPLE)
         self.rolling = None if aim.method == "adaptive" else RollingWindow(aim.capacity, [], None)
@@ -106,9 +110,11 @@ class Track:
         self.summed = None
         self._schedule()
 
-        rows, positions = recent(self.history.rows, self.label, self.aim.capacity, selection)
+        rows, positions = self.recent(self.history.rows, self.aim.capacity, selection)
         self.stretch = stretch_of(positions)
         by_stratum = selection.weights(ledger, self.stretch)[self.label]
+        if not (self.overall or self.label):
+            self.tailless = self._lacks_errors(rows, by_stratum, selection)
         weights = rows["weight"] * by_stratum[rows["stratum"]]
         self.sample = np.empty(len(rows), SAMPLE)
         self.sample["score"], self.sample["centred"] = rows["score"], rows["centred"]
@@ -130,6 +136,19 @@ class Track:
                 and self.size >= FEWEST_SCORES
             ):
                 self._weigh_shift(frame, by_stratum)
+
+    def recent(self, rows: Table, count: int, selection: Selection) -> tuple[Table, Integers]:
+        own = selection.without_blocked() if self.tailless else selection
+        return recent(rows, self.label, count, own)
+
+    def _lacks_errors(self, negatives: Table, by_stratum: Floats, selection: Selection) -> bool:
+        """Whether a segment's labels show no false positive, where many were due."""
+        own = negatives["own"] & (negatives["stratum"] != PRESUMED)
+        if negatives["fired"][own, 0].any() or not selection.neglects_blocked:
+            return False
+        labelled = min(by_stratum[ACCEPT] / by_stratum[REJECT], 1)
+        due = labelled * negatives["aims"][own, 0].sum(dtype=float)
+        return self.tailless or bool(due >= 2 * SIGNIFICANT)
 
     def _schedule(self) -> None:
         self.room = self._step()

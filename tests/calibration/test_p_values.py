@@ -125,9 +125,10 @@ def test_a_label_in_any_standard_form_is_one_class():
 def test_held_out_weights_shape_a_window_without_outweighing_live_labels(method):
     calibrator = Calibrator(0.5, method=method)
     calibrator.fit([1.0, 2.0, 3.0], [0, 0, 0], weights=[300, 100, 0])
+    calibrator.fit([5.0], [0], weights=[400])
     calibrator.learn(calibrator.decide(4.0), 0)
     scores, _, weights = calibrator.labelled_scores()
-    assert weights[scores.argsort()] / weights.sum() == pytest.approx([1 / 2, 1 / 6, 1 / 3])
+    assert weights[scores.argsort()] / weights.sum() == pytest.approx([0.3, 0.1, 0.2, 0.4])
 
 
 @pytest.mark.parametrize("method", METHODS)

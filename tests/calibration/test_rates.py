@@ -148,6 +148,49 @@ def test_labels_on_blocked_positives_alone_do_not_end_the_bound(share, shadow):
     assert measure(result.verdicts, stream.labels, 0.05, skip=0)["rate"] < 1
 
 
+def test_late_chargebacks_leave_the_bound_standing():
+    labelling = Labelling(chargebacks(0.5), lambda positive, held: 20_000 * positive)
+    assert rate(Calibrator(), simulate("flat", 0), labelling, skip=60_000)["rate"] < 1
+
+
+def test_a_segment_whose_blocked_events_get_no_labels_is_bounded_on_its_own():
+    calibrator, flat = Calibrator(), simulate("flat", 0)
+    dark = np.arange(200_000) % 5 == 0
+    segments, verdicts = np.where(dark, "dark", "lit"), []
+    for rows in np.split(np.arange(200_000), 400):
+        made = calibrator.decide_many(flat.scores[rows], keys_of(rows), segments[rows].tolist())
+        calibrator.observe(calibrator.tally(made))
+        kept = ~dark[rows] | (made.verdicts == ACCEPT)
+        calibrator.learn_many(made.receipts[kept], flat.labels[rows][kept], np.ones(kept.sum()))
+        verdicts.append(made.verdicts)
+    restored = Calibrator()
+    restored.load(calibrator.dump())
+    assert [restored.decide(0.0, segment=s).state for s in ("dark", "lit")] == ["biased", "ready"]
+    for members in (dark, ~dark):
+        assert measure(np.concatenate(verdicts)[members], flat.labels[members], 0.05)["rate"] < 1.1
+
+
+def test_when_negatives_lose_their_labels_the_threshold_stands():
+    calibrator = Calibrator()
+    run(calibrator, simulate("flat", 1, 80_000), late(0), batch=500)
+    measured = rate(calibrator, simulate("flat", 0), late(0, lambda positive, held: positive))
+    assert measured["rate"] == pytest.approx(1, abs=0.35)
+    assert calibrator.status().overall.state == "biased"
+
+
+def test_the_reviews_of_a_warm_up_are_not_missed_long_after():
+    calibrator, labelling = Calibrator(target_fnr=0.1), late(0, lambda positive, held: 0.2)
+    measured = rate(calibrator, simulate("flat", 0, 600_000), labelling, label=1)
+    assert measured["rate"] == pytest.approx(1, abs=0.1)
+    assert calibrator.status().overall.state == "ready"
+
+
+def test_fnr_control_waits_for_misses_that_come_to_light_late():
+    labelling = Labelling(delay=lambda positive, held: 30_000 * (positive & ~held))
+    measured = rate(Calibrator(target_fnr=0.1), simulate("flat", 0), labelling, 100_000, label=1)
+    assert measured["rate"] == pytest.approx(1, abs=0.2)
+
+
 def test_audits_win_back_what_chargebacks_alone_cost():
     measured = rate(Calibrator(audit_rate=0.05), simulate("flat", 0), late(500, chargebacks(1)))
     assert measured["rate"] == pytest.approx(1, abs=0.2)
