@@ -1,6 +1,7 @@
 """Crashes, a broker that goes away, and a disk that fills."""
 
 import resource
+import signal
 import sys
 import time
 
@@ -24,6 +25,17 @@ def send_labelled(app, ids):
     app.send("labels", ({"id": i, "label": 0} for i in ids))
 
 
+def stop_between_commits(cluster, workers):
+    """Kafka drops the markers of a commit that finds a partition leaderless, as all are while a
+    lone broker stops. Frozen workers keep their backlog and open transactions, but end none."""
+    for worker in workers:
+        worker.process.send_signal(signal.SIGSTOP)
+    time.sleep(2)  # for the commits that are on their way
+    cluster.stop()
+    for worker in workers:
+        worker.process.send_signal(signal.SIGCONT)
+
+
 def test_workers_outlast_the_broker_and_obey_sigterm_without_it(kafka_jars, tmp_path):
     with (
         Cluster(tmp_path / "kafka") as cluster,
@@ -33,8 +45,7 @@ def test_workers_outlast_the_broker_and_obey_sigterm_without_it(kafka_jars, tmp_
         for worker in workers:
             worker.ready()
         send_labelled(app, range(100_000))
-        # A lone broker that is killed in mid-commit can lose a marker, and hang its readers.
-        cluster.stop()
+        stop_between_commits(cluster, workers)
         for worker in workers:
             eventually(lambda worker=worker: "Trying again" in worker.log)
             eventually(lambda worker=worker: worker.get("/readyz")[0], expected=503)
