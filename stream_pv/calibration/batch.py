@@ -1,6 +1,7 @@
 """Testing many scores at once, each against the windows of its own segment."""
 
 from collections import defaultdict
+from dataclasses import replace
 from itertools import chain, count
 from operator import call
 from typing import Any
@@ -51,7 +52,7 @@ class Batch:
         self.segment_keys = np.array(keys, np.uint64)[self._which]
         table = np.frombuffer(b"".join([tests.packed for tests in self._distinct]), NUMBERS)
         columns: dict[str, Any] = {name: table[name][self._which] for name in NUMBERS.names or ()}
-        self.tests = self.tests._replace(**columns)
+        self.tests = replace(self.tests, **columns)
 
     def p_values(
         self, raw: Floats, centred: Floats, keys: Keys, seed: int, empirical: bool
@@ -66,7 +67,7 @@ class Batch:
 
     def _count(self, label: int, scores: Floats) -> tuple[Floats, Floats]:
         """For each score, count the scores of a class below it, and those at or below it."""
-        windows: list[Any] = [tests[label] for tests in self._distinct]
+        windows: list[Any] = [tests.window(label) for tests in self._distinct]
         first: Window = windows[0]
         if all(window is first for window in windows):
             return first.count_many(scores)
@@ -87,4 +88,4 @@ class Batch:
         return below, up_to
 
     def _in_use(self, label: int) -> list[Any]:
-        return [self._shared.tests_for(pool)[label] for pool in self._shared.pools]
+        return [self._shared.tests_for(pool).window(label) for pool in self._shared.pools]

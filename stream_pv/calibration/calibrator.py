@@ -1,7 +1,7 @@
 """The calibrator: decides events at a target error rate and learns from their labels."""
 
-import math
 from collections.abc import Hashable
+from math import floor, isfinite, isnan, sqrt
 
 import msgspec
 import numpy as np
@@ -30,6 +30,7 @@ from stream_pv.calibration.outcomes import (
     unpack_place,
     with_retractions,
 )
+from stream_pv.calibration.pool import Tests
 from stream_pv.calibration.rule import METHODS, Aim, Numbers, judge, p_value, state_of
 from stream_pv.calibration.shared import Shared, Tally
 from stream_pv.calibration.shift import STEP
@@ -94,7 +95,7 @@ class Calibrator:
         checks.check_share("confidence", confidence)
         if not 0 <= audit_rate <= 1:
             raise ValueError(f"audit_rate must be from 0 to 1, not {audit_rate!r}")
-        if fallback_threshold is not None and math.isnan(fallback_threshold):
+        if fallback_threshold is not None and isnan(fallback_threshold):
             raise ValueError("fallback_threshold must be a number, not NaN")
         if max_segments < 0:
             raise ValueError(f"max_segments cannot be negative, as {max_segments!r} is")
@@ -133,9 +134,9 @@ class Calibrator:
         `action` is True if the event was really blocked, where another system does the blocking.
         `key` may stand in for `id`, when `key_of(id)` is known already.
         """
-        if not (isinstance(score, float) and math.isfinite(score)):
-            score = checks.checked_scores(score).item()
-        score, shared, empirical = float(score), self._shared, self._empirical
+        if type(score) is not float or not isfinite(score):
+            score = checks.checked_score(score)
+        shared = self._shared
         position = shared.clock
         if key is None:
             key = position if id is None else key_of(id)
@@ -144,36 +145,37 @@ class Calibrator:
         else:
             segment_key = key_of(segment)
             tests = shared.tests_for(shared.admit(str(segment), 1))
-        (window0, window1, centred0, centred1, n0, n1, level0, level1,
-         aim0, aim1, rounds0, rounds1, otherwise, warm, own, tailless, _) = tests  # fmt: skip
 
         tracker = self._sources[None]
         tracker.fresh.append(score)
         if len(tracker.fresh) > STEP:
             tracker.update(shared.template)
-        centred = shared.frame.remove(score, tracker.shift) if shared.frame else score
-        below0, up_to0 = window0.count(centred if centred0 else score)
-        below1, up_to1 = window1.count(centred if centred1 else score)
-        tied0, tied1 = up_to0 - below0, up_to1 - below1
-        draw = uniform(int(key), self.seed, Purpose.TIES) if tied0 or tied1 else 0.0
-        p0 = p_value(n0 - up_to0, tied0, n0, draw, empirical)
-        p1 = p_value(below1, tied1, n1, draw, empirical)
-        if not warm and self.fallback_threshold is not None:
-            otherwise = bool(score >= self.fallback_threshold)
-        verdict, fired0, fired1 = judge(p0, p1, level0, level1, otherwise, empirical)
+        frame, offset = shared.frame, tracker.offset
+        centred = score if frame is None or offset is None else frame.remove(score, offset)
+        score0, score1 = centred if tests.centred0 else score, centred if tests.centred1 else score
+        p0, p1 = tests.window0.untied_p_value(score0), tests.window1.untied_p_value(score1)
+        if not (p0 and p1):
+            p0, p1 = self._counted_p_values(tests, score0, score1, int(key))
+        verdict, level0, level1 = tests.otherwise, tests.level0, tests.level1
+        if not tests.warm and self.fallback_threshold is not None:
+            verdict = bool(score >= self.fallback_threshold)
+        fired0 = fired1 = False
+        if p0 <= level0 or p1 <= level1:
+            verdict, fired0, fired1 = judge(p0, p1, level0, level1, verdict, self._empirical)
 
-        audit = bool(self.audit_rate and self._audited(int(key)))
+        audit = bool(self._audited(int(key))) if self.audit_rate else False
         let_through = audit or verdict == ACCEPT if action is None else not action
-        depth = int(math.sqrt(p0) * MAX_DEPTH)
         receipt = bytearray(
-            pack_receipt(score, centred, position, segment_key, depth, aim0, aim1, rounds0,
-                         rounds1, fired0, fired1, own, verdict, audit, let_through)
+            pack_receipt(score, centred, position, segment_key, floor(sqrt(p0) * MAX_DEPTH),
+                         tests.stamp, fired0, fired1, tests.own, verdict, audit, let_through)
         )  # fmt: skip
         shared.note(receipt, tracker.shift)
-        state = state_of(warm, shared.biased or tailless, segment is not None and not own)
+        state, pooled = tests.state, segment is not None and not tests.own
+        if pooled or shared.biased:
+            state = STATES[state_of(tests.warm, shared.biased or tests.tailless, pooled)]
         return Decision(
-            VERDICTS[verdict], p0, p1, STATES[state], audit, level0, level1, n0, n1, score,
-            let_through, receipt,
+            VERDICTS[verdict], p0, p1, state, audit, level0, level1, tests.n0, tests.n1,
+            score, let_through, receipt,
         )  # fmt: skip
 
     def decide_many(
@@ -242,7 +244,7 @@ class Calibrator:
         batch = Batch(
             shared, None, shared.by_name.get(str(segment)) if segment is not None else None
         )
-        centred = shared.frame.remove(raw, self._sources.shift(None)) if shared.frame else raw
+        centred = shared.centred(raw, self._sources.shift(None))
         keys = np.arange(len(raw), dtype=np.uint64)
         p0, p1 = batch.p_values(raw, centred, keys, self.seed, self._empirical)
         return p0.reshape(np.shape(scores)), p1.reshape(np.shape(scores))
@@ -270,18 +272,19 @@ class Calibrator:
 
         `weight` is the number of events that this label stands for.
         """
-        label = checks.checked_label(label)
-        if not 0.0 <= weight < math.inf:
-            raise checks.bad_weight(weight)
-        if (weight := float(weight)) > checks.HEAVIEST:
-            weight = checks.HEAVIEST
-        if label == decision.label and weight == decision.weight:
-            return
+        if type(label) is not int or not 0 <= label <= 1:
+            label = checks.checked_label(label)
+        if type(weight) is not float or weight != 1.0:
+            weight = checks.checked_weight(weight)
         shared, receipt = self._shared, decision.packed
         position, segment = unpack_place(receipt)
         delay = shared.clock - 1 - position
-        if decision.label >= 0 and decision.weight >= checks.LIGHTEST:
-            shared.learn(receipt + pack_label(decision.weight, delay, -1), decision.label, segment)
+        if decision.label >= 0:
+            if label == decision.label and weight == decision.weight:
+                return
+            if decision.weight >= checks.LIGHTEST:
+                retraction = receipt + pack_label(decision.weight, delay, -1)
+                shared.learn(retraction, decision.label, segment)
         if weight >= checks.LIGHTEST:
             shared.learn(receipt + pack_label(weight, delay, 1), label, segment)
         decision.label, decision.weight = label, weight
@@ -328,7 +331,7 @@ class Calibrator:
         shared = self._shared
         rows = held_out_outcomes(heft, shared.held_out, self.seed)
         rows["score"] = raw
-        rows["centred"] = shared.frame.remove(raw, shared.shift) if shared.frame else raw
+        rows["centred"] = shared.centred(raw, shared.shift)
         if segments is not None:
             pools = {s: shared.admit(str(s), 0) for s in dict.fromkeys(segments) if s is not None}
             keys: dict[str | None, int] = {name: pool.key for name, pool in pools.items() if pool}
@@ -363,6 +366,16 @@ class Calibrator:
             fpr = 0.05
         settings = self.method, self.window, self.confidence
         return Aim.at(fpr and float(fpr), *settings), Aim.at(fnr and float(fnr), *settings)
+
+    def _counted_p_values(
+        self, tests: Tests, score0: float, score1: float, key: int
+    ) -> tuple[float, float]:
+        below0, up_to0 = tests.window0.count(score0)
+        below1, up_to1 = tests.window1.count(score1)
+        tied0, tied1 = up_to0 - below0, up_to1 - below1
+        draw = uniform(key, self.seed, Purpose.TIES) if tied0 or tied1 else 0.0
+        p0 = p_value(tests.n0 - up_to0, tied0, tests.n0, draw, self._empirical)
+        return p0, p_value(below1, tied1, tests.n1, draw, self._empirical)
 
     def _audited(self, keys: Numbers) -> Numbers:
         return uniform(keys, self.seed, Purpose.AUDIT) < self.audit_rate

@@ -1,5 +1,7 @@
 """Refusing bad input before it changes anything."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -46,6 +48,17 @@ def checked_label(label: object) -> int:
 
 def bad_weight(weight: object) -> ValueError:
     return ValueError(f"a weight must be finite and not negative, not {weight!r}")
+
+
+def checked_weight(weight: float) -> float:
+    if not 0 <= weight < math.inf:
+        raise bad_weight(weight)
+    return min(float(weight), HEAVIEST)
+
+
+def checked_score(score: float) -> float:
+    quick = isinstance(score, float) and math.isfinite(score)  # numpy's floats are floats too
+    return float(score if quick else checked_scores(score).item())
 
 
 def checked_scores(scores: ArrayLike) -> Floats:

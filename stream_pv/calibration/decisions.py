@@ -34,7 +34,8 @@ RECEIPT = np.dtype(
         ("let_through", "?"),
     ]
 )
-pack_receipt = struct.Struct("<ddqQH2e2H2??B??").pack
+pack_receipt = struct.Struct("<ddqQH8s2??B??").pack
+pack_stamp = struct.Struct("<2e2H").pack  # aims and rounds
 MAX_DEPTH = 2**16 - 1
 
 

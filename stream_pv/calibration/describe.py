@@ -123,7 +123,7 @@ def _threshold(shared: Shared, track: Track, level: float) -> float | None:
         return None
     score = track.window.score_at(beyond if track.label else n - beyond)
     if track.centred and shared.frame:
-        return float(shared.frame.remove(score, -shared.shift))
+        return float(shared.centred(score, -shared.shift))
     return score
 
 

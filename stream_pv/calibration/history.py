@@ -1,6 +1,6 @@
 """The labelled events of one class that are worth keeping, in bounded memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,13 @@ class History:
     time. If too many wait, one event in 2 ** `thinning` is kept, and weighs as much as them all.
     """
 
-    packed: bytes = b""
+    packed: bytearray = field(default_factory=bytearray)
     trimmed_to: int = 0
     thinning: int = 0
 
     @property
     def rows(self) -> Table:
+        """A view, which must be dropped before the next `add`."""
         return np.frombuffer(self.packed, OUTCOME)
 
     def add(self, arrived: Table, most: int, complete_to: int) -> None:
@@ -34,7 +35,7 @@ class History:
             arrived = self._thinned(arrived, arrived["stratum"] != HELD_OUT, 2.0**self.thinning)
         self.packed += arrived.tobytes()
         if (arrived["sign"] < 0).any():
-            self.packed = without_retractions(self.rows).tobytes()
+            self.packed = bytearray(without_retractions(self.rows).data)
         if len(self.rows) > 1.25 * max(most, self.trimmed_to):
             self._trim(most, complete_to)
 
@@ -51,7 +52,7 @@ class History:
             rows = self._thinned(rows, waiting[keep], 2.0)
         elif waiting.sum() < most:
             self.thinning = max(self.thinning - 1, 0)
-        self.packed, self.trimmed_to = rows.tobytes(), len(rows)
+        self.packed, self.trimmed_to = bytearray(rows.data), len(rows)
 
     def _thinned(self, rows: Table, among: NDArray[np.bool_], gain: float) -> Table:
         draws = uniform(rows["position"].astype(np.uint64), 0, Purpose.THINNING)

@@ -1,17 +1,18 @@
 """The two classes of one segment, and the pair of tests that they make."""
 
 import struct
-from typing import NamedTuple
+from dataclasses import dataclass, fields
 
 import numpy as np
 
-from stream_pv.calibration.decisions import ACCEPT, REJECT, REVIEW
-from stream_pv.calibration.rule import Aim
+from stream_pv.calibration.decisions import ACCEPT, REJECT, REVIEW, STATES, pack_stamp
+from stream_pv.calibration.rule import Aim, state_of
 from stream_pv.calibration.track import Track
 from stream_pv.calibration.windows import Window
 
 
-class Tests(NamedTuple):
+@dataclass(slots=True)
+class Tests:
     """All that deciding reads from a pool. `otherwise` is the verdict when neither test fires."""
 
     window0: Window
@@ -32,10 +33,17 @@ class Tests(NamedTuple):
     tailless: bool
     packed: bytes
     """The numbers above, as a row of `NUMBERS`."""
+    state: str
+    """Of an event that is not pooled, while the stream is not biased."""
+    stamp: bytes
+    """The aims and rounds, as they stand in a receipt."""
+
+    def window(self, label: int) -> Window:
+        return self.window1 if label else self.window0
 
 
 _FORMATS = "??qqddddqqq???"
-NUMBERS = np.dtype(list(zip(Tests._fields[2:-1], _FORMATS, strict=True)))
+NUMBERS = np.dtype([(f.name, code) for f, code in zip(fields(Tests)[2:-3], _FORMATS, strict=True)])
 _pack_numbers = struct.Struct("=" + _FORMATS).pack
 
 
@@ -60,6 +68,8 @@ class Pool:
                 otherwise = ACCEPT
             else:
                 otherwise = REJECT if level1 and not negatives.aim.target else REVIEW
+            aims = level0 and negatives.aim.target, level1 and positives.aim.target
+            stamp = *aims, negatives.rounds, positives.rounds
             numbers = (
                 negatives.centred,
                 positives.centred,
@@ -67,16 +77,13 @@ class Pool:
                 positives.size,
                 level0,
                 level1,
-                level0 and negatives.aim.target,
-                level1 and positives.aim.target,
-                negatives.rounds,
-                positives.rounds,
+                *stamp,
                 otherwise,
                 self.warm,
                 bool(self.key),
                 negatives.tailless,
             )
-            self.cached = Tests(
-                negatives.window, positives.window, *numbers, _pack_numbers(*numbers)
-            )
+            state = STATES[state_of(self.warm, negatives.tailless, pooled=False)]
+            derived = _pack_numbers(*numbers), state, pack_stamp(*stamp)
+            self.cached = Tests(negatives.window, positives.window, *numbers, *derived)
         return self.cached

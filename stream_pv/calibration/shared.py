@@ -20,10 +20,10 @@ from stream_pv.calibration.outcomes import (
     strata_of,
 )
 from stream_pv.calibration.pool import Pool, Tests
-from stream_pv.calibration.rule import Aim
+from stream_pv.calibration.rule import Aim, Numbers
 from stream_pv.calibration.selection import Selection
 from stream_pv.calibration.shelf import Shelf
-from stream_pv.calibration.shift import Frame, Template, frame_for
+from stream_pv.calibration.shift import FEWEST_POSITIVES, FEWEST_SCORES, Frame, Template, frame_for
 from stream_pv.calibration.track import Track
 
 _MOST_UNCOUNTED = 4096
@@ -80,10 +80,17 @@ class Shared:
         stale = self.ledger.frontier - self.ledger.reach[0].max() > max(negatives.stretch, 2000)
         if self.frame is None or self.biased or stale or self.selection.hides_negatives:
             return None
+        # Too few scores cannot tell a shift from a change in the mix.
+        if len(negatives.sample) < FEWEST_SCORES or len(positives.sample) < FEWEST_POSITIVES:
+            return None
         share = self.selection.positive_share()
         if share is None:
             share = positives.seen / max(negatives.seen + positives.seen, 1)
-        return Template.of(negatives.sample, positives.sample, self.frame, share)
+        return Template.of(negatives.quantiles, positives.quantiles, self.frame, share)
+
+    def centred(self, scores: Numbers, shift: float) -> Numbers:
+        """The scores with a shift taken out."""
+        return self.frame.remove(scores, self.frame.offset(shift)) if self.frame else scores
 
     def tests_for(self, pool: Pool | None) -> Tests:
         """A segment's own tests, or the whole stream's until it has labels enough."""
@@ -167,7 +174,7 @@ class Shared:
         self.uncounted_labels.append(label)
         fired = row[FIRED_AT + label]
         self._file(self.overall, label, row, 1, fired)
-        if segment in self.by_key:
+        if segment and segment in self.by_key:
             self._file(self.by_key[segment], label, row, 1, fired)
 
     def learn_many(self, rows: Table, labels: NDArray[np.uint8]) -> None:
@@ -277,7 +284,9 @@ class Shared:
         track.room -= count
         track.patience -= errors
         if track.rolling is not None:
+            size = track.size
             track.rolling.update(rows)
-            pool.cached = None
+            if track.size != size or track.aim.confidence:  # its level goes by the weights
+                pool.cached = None
         if not track.room or not track.patience:
             self.refresh(pool, track)

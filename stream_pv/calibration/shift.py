@@ -12,13 +12,14 @@ import numpy as np
 
 from stream_pv.calibration.decisions import Floats, Table
 from stream_pv.calibration.rule import Numbers
+from stream_pv.calibration.windows import weighted_quantiles
 
 STEP = 250
 
 _RANKS = (np.arange(24) + 0.5) / 24
 _SHARES = np.linspace(0, 1, 51)[:, None]
 _FINE_RANKS = (np.arange(100) + 0.5) / 100
-FEWEST_SCORES, _FEWEST_POSITIVES = 200, 20
+FEWEST_SCORES, FEWEST_POSITIVES = 200, 20
 
 # In standard deviations of the negatives. Sampling noise alone is a misfit of about 0.07.
 _POOR_FIT, _NO_FIT = 0.25, 2.0
@@ -43,14 +44,18 @@ class Frame:
         log_odds: Floats = self.log_odds * np.log(inside / (1 - inside))
         return log_odds
 
-    def remove(self, scores: Numbers, shift: float) -> Numbers:
-        """Take a shift out of scores, with arithmetic that rounds alike for floats and arrays."""
-        if not (sign := self.log_odds) or not shift:
-            return scores - shift
+    def remove(self, scores: Numbers, offset: Numbers) -> Numbers:
+        """Take an `offset` out of scores, in a way that rounds alike for floats and arrays."""
+        if not (sign := self.log_odds):
+            return scores - offset
         chance = sign * scores
         chance *= (chance > 0.0) & (chance < 1.0)
-        moved = chance / (chance + (1.0 - chance) * math.exp(sign * shift))
+        moved = chance / (chance + (1.0 - chance) * offset)
         return sign * moved + (scores - sign * chance)
+
+    def offset(self, shift: float) -> float:
+        """A shift as it acts on scores: for probabilities, a factor on their odds."""
+        return math.exp(self.log_odds * shift) if self.log_odds else shift
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +72,10 @@ class Template:
 
     @classmethod
     def of(
-        cls, negatives: Table, positives: Table, frame: Frame, share: float
+        cls, negatives: Floats, positives: Floats, frame: Frame, share: float
     ) -> "Template | None":
-        """Return None if the windows cannot tell a shift from a change in the mix."""
-        if len(negatives) < FEWEST_SCORES or len(positives) < _FEWEST_POSITIVES:
-            return None
-        own = [frame.to_scale(_quantiles(sample)) for sample in (negatives, positives)]
+        """Take each class's `fine_quantiles`, and return None if the negatives have no spread."""
+        own = [frame.to_scale(quantiles) for quantiles in (negatives, positives)]
         low, median, high = own[0][[16, 50, 84]].tolist()
         if high - low < 1e-100:
             return None
@@ -104,7 +107,7 @@ def frame_for(negatives: Table, positives: Table) -> Frame | None:
     scores = np.concatenate([negatives["score"], positives["score"]])
     low, high = float(scores.min()), float(scores.max())
     log_odds = (low >= 0 and high <= 1) - (low >= -1 and high <= 0)
-    quantiles = Frame(log_odds, 0.0).to_scale(_quantiles(negatives))
+    quantiles = Frame(log_odds, 0.0).to_scale(fine_quantiles(negatives))
     return Frame(log_odds, float(quantiles[len(_FINE_RANKS) // 2]))
 
 
@@ -121,23 +124,16 @@ def stepped(quantiles: Floats) -> Numbers:
     return (quantiles[..., 1:] == quantiles[..., :-1]).sum(axis=-1) > len(_RANKS) / 4
 
 
-def _quantiles(sample: Table) -> Floats:
-    scores, weights = sample["centred"], sample["weight"].copy()
-    if weights.min() < weights.max():
-        order = scores.argsort()
-        scores, weights = scores[order], weights[order]
-    else:
-        scores = np.sort(scores)  # three times faster
-    totals = weights.cumsum()
-    quantiles: Floats = scores[totals.searchsorted(_FINE_RANKS * totals[-1])]
-    return quantiles
+def fine_quantiles(sample: Table) -> Floats:
+    return weighted_quantiles(sample["centred"], sample["weight"].copy(), _FINE_RANKS)
 
 
 class Tracker:
     """The shift of one source of events, fitted anew to each `STEP` of its scores."""
 
-    def __init__(self, shift: float) -> None:
+    def __init__(self, shift: float, frame: Frame | None) -> None:
         self.shift = shift
+        self.offset = frame.offset(shift) if frame else None
         self.fresh = array("d")
         self._case_for_a_leap = 0.0
 
@@ -173,3 +169,4 @@ class Tracker:
         # Positives of a new kind fit badly, and must not raise the threshold.
         if misfit.item(best) < (_POOR_FIT if moves.item(best) > 0 else _NO_FIT):
             self.shift = shifts.item(best)
+            self.offset = template.frame.offset(self.shift)

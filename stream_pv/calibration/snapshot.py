@@ -84,6 +84,7 @@ def _load_track(track: Track, saved: dict[str, Any]) -> bool:
         setattr(track, name, saved[name])
     track.pending, track.presumed = bytearray(saved["pending"]), bytearray(saved["presumed"])
     track.history, track.steering = History(**saved["history"]), Steering(**saved["steering"])
+    track.history.packed = bytearray(track.history.packed)
     was, aim = Aim(**saved["aim"]), track.aim
     same = (was.method, was.capacity) == (aim.method, aim.capacity)
     if track.rolling is not None and same:

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+import numpy as np
+
 from stream_pv.calibration.decisions import Floats
 from stream_pv.calibration.shared import Shared
 from stream_pv.calibration.shift import STEP, Tracker
@@ -17,23 +19,22 @@ class Sources(dict[Hashable, Tracker]):
         self._shared = shared
 
     def __missing__(self, source: Hashable) -> Tracker:
-        return self.setdefault(source, Tracker(self._shared.shift))
+        return self.setdefault(source, Tracker(self._shared.shift, self._shared.frame))
 
     def shift(self, source: Hashable) -> float:
         return self.get(source, self._shared).shift
 
     def follow(self, scores: Floats, source: Hashable) -> Floats:
         """Take the shift out of a source's scores, each by what the scores before it showed."""
-        centred, shared = scores.copy(), self._shared
+        shared, frame = self._shared, self._shared.frame
+        centred = scores.copy()
         for start in range(0, len(scores), _FOLLOWED_AT_ONCE):
             tracker, part = self[source], centred[start : start + _FOLLOWED_AT_ONCE]
-            shifts, at = [tracker.shift], -len(tracker.fresh)
+            shifts, earlier = [tracker.shift], len(tracker.fresh)
             tracker.fresh.frombytes(part.tobytes())
             if len(tracker.fresh) > STEP:
                 shifts += tracker.update(shared.template)
-            if shared.frame:
-                for shift in shifts:
-                    piece = part[max(at, 0) : at + STEP]
-                    piece[:] = shared.frame.remove(piece, shift)
-                    at += STEP
+            if frame:
+                offsets = np.array(list(map(frame.offset, shifts))).repeat(STEP)
+                part[:] = frame.remove(part, offsets[earlier : earlier + len(part)])
         return centred

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_pv.calibration.decisions import Floats
+from stream_pv.calibration.windows import weighted_quantiles
 
 _GAIN = 0.4
 # The level stays between about twice the target and a twentieth of it.
@@ -59,20 +60,15 @@ class Steering:
         Where they do equally well, trust drifts up if `presume`, and down otherwise.
         """
         # Far outliers in a heavy tail would drown what happens at the threshold.
-        near, far = _quantile(raw, [1 - target, 1 - target / 4], weights)
+        near, far = weighted_quantiles(raw, weights, [1 - target, 1 - target / 4])
         cap = 10 * (far - near) or math.inf
-        before, after = (_quantile_loss(s, weights, target, cap) for s in (raw, centred))
+        excesses = raw - near, centred - weighted_quantiles(centred, weights, 1 - target)
+        before, after = (_quantile_loss(e.clip(max=cap), weights, target) for e in excesses)
         if before <= 0:
             return
         gain = min(1 - after / before + (_PRESUMPTION if presume else -_PRESUMPTION), _MOST_EARNED)
         self.trust = min(max(self.trust + gain, -_MOST_TRUST), _MOST_TRUST)
 
 
-def _quantile(scores: Floats, shares: float | list[float], weights: Floats) -> Floats:
-    unequal = weights if weights.min() < weights.max() else None  # equal ones need no sort
-    return np.asarray(np.quantile(scores, shares, method="inverted_cdf", weights=unequal))
-
-
-def _quantile_loss(scores: Floats, weights: Floats, target: float, cap: float) -> float:
-    excess = np.minimum(scores - _quantile(scores, 1 - target, weights), cap)
+def _quantile_loss(excess: Floats, weights: Floats, target: float) -> float:
     return float(np.average(excess * ((excess > 0) - target), weights=weights))

@@ -10,7 +10,7 @@ from stream_pv.calibration.ledger import Integers, Ledger
 from stream_pv.calibration.outcomes import OUTCOME, PRESUMED, live_outcomes
 from stream_pv.calibration.rule import Aim
 from stream_pv.calibration.selection import Selection
-from stream_pv.calibration.shift import FEWEST_SCORES, Frame, ranked, stepped
+from stream_pv.calibration.shift import FEWEST_SCORES, Frame, fine_quantiles, ranked, stepped
 from stream_pv.calibration.silence import SIGNIFICANT
 from stream_pv.calibration.steering import Steering
 from stream_pv.calibration.windows import FrozenWindow, RollingWindow, Window
@@ -70,7 +70,11 @@ class Track:
         if self.rolling is not None:
             return self.rolling
         scores = self.sample["centred" if self.centred else "score"]
-        return FrozenWindow(scores, self.sample["weight"])
+        return FrozenWindow(scores, self.sample["weight"], self.label)
+
+    @cached_property
+    def quantiles(self) -> Floats:
+        return fine_quantiles(self.sample)
 
     def level(self) -> float:
         """What this class's p-value is compared with; 0 while the test is off."""
@@ -115,11 +119,12 @@ class Track:
         by_stratum = selection.weights(ledger, self.stretch)[self.label]
         if not (self.overall or self.label):
             self.tailless = self._lacks_errors(rows, by_stratum, selection)
-        weights = rows["weight"] * by_stratum[rows["stratum"]]
+        weights = rows["weight"] * by_stratum.take(rows["stratum"])
         self.sample = np.empty(len(rows), SAMPLE)
         self.sample["score"], self.sample["centred"] = rows["score"], rows["centred"]
         self.sample["weight"] = weights
         self.__dict__.pop("window", None)
+        self.__dict__.pop("quantiles", None)
         self.rounds = (self.rounds + 1) % 2**16
         if held_out and self.overall:
             self.steering.presume_trust()  # A model with held-out scores has stopped learning.
@@ -183,13 +188,13 @@ class Track:
             self.steering.distrust()
             return
         rows, side = self.history.rows, -1 if self.label else 1
-        shifted = rows["score"] != rows["centred"]
-        if np.count_nonzero(shifted) >= FEWEST_SCORES:
-            raw, centred = (
-                side * frame.to_scale(rows[name][shifted]) for name in ("score", "centred")
-            )
+        rows = (
+            rows if (shifted := rows["score"] != rows["centred"]).all() else rows.compress(shifted)
+        )
+        if len(rows) >= FEWEST_SCORES:
+            raw, centred = (side * frame.to_scale(rows[name]) for name in ("score", "centred"))
             # Unweighted, selective labels would favour whichever scores made the decisions.
-            weights = rows["weight"][shifted] * by_stratum[rows["stratum"][shifted]]
+            weights = rows["weight"] * by_stratum.take(rows["stratum"])
             self.steering.weigh(raw, centred, weights, self.aim.target, presume=self.overall)
 
 

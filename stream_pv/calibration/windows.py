@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sortedcontainers import SortedList
 
 from stream_pv.calibration.decisions import Floats
 from stream_pv.calibration.outcomes import unpack_entries
+from stream_pv.calibration.rule import p_value
 
 Entry = tuple[int, float, float]
 """An event's position, score and weight."""
@@ -19,7 +20,8 @@ Entry = tuple[int, float, float]
 class FrozenWindow:
     """Scores in a sorted array. Weights are scaled to a mean of 1, so counts may be fractions."""
 
-    def __init__(self, scores: Floats, weights: Floats) -> None:
+    def __init__(self, scores: Floats, weights: Floats, label: int = 0) -> None:
+        self._label, self._untied = label, array("d")
         self.size = self.effective_size = len(scores)
         self.token = object()  # names the window without keeping it alive
         self.counts: array[float] | None = None
@@ -30,6 +32,20 @@ class FrozenWindow:
             self.effective_size = int(totals[-1] ** 2 / (weights[order] ** 2).sum())
         # An `array` is as compact as numpy's, and `bisect` reads it five times faster.
         self.scores = array("d", np.sort(scores).tobytes())
+
+    def untied_p_value(self, score: float) -> float:
+        """Look up the conformal p-value of a score. It is 0 if the score ties with another."""
+        scores = self.scores
+        below = bisect_left(scores, score)
+        if below < self.size and scores[below] == score:
+            return 0.0
+        return (self._untied or self._tabulate())[below]
+
+    def _tabulate(self) -> "array[float]":
+        below = np.arange(self.size + 1.0) if self.counts is None else np.frombuffer(self.counts)
+        beyond = below if self._label else self.size - below
+        self._untied = array("d", p_value(beyond, 0, self.size, 0.0, empirical=False).tobytes())
+        return self._untied
 
     def count(self, score: float) -> tuple[float, float]:
         """Count the scores below `score`, and those at or below it, in O(log n)."""
@@ -98,6 +114,10 @@ class RollingWindow:
     def entries(self) -> list[Entry]:
         return list(self._by_age)
 
+    def untied_p_value(self, score: float) -> float:
+        """Always 0: the window changes too often to repay a table."""
+        return 0.0
+
     def count(self, score: float) -> tuple[float, float]:
         """Count the scores below `score`, and those at or below it."""
         if self._weighted:
@@ -142,6 +162,15 @@ class RollingWindow:
 
 
 Window = FrozenWindow | RollingWindow
+
+
+def weighted_quantiles(scores: Floats, weights: Floats, shares: ArrayLike) -> Floats:
+    """The lowest scores with these shares of the weight at or below them."""
+    if weights.min() < weights.max():
+        order = scores.argsort()
+        totals = weights[order].cumsum()
+        return scores.take(order[totals.searchsorted(np.multiply(shares, totals[-1]))])
+    return np.sort(scores).take(np.ceil(np.multiply(shares, len(scores))).astype(np.intp) - 1)
 
 
 def _search(scores: Floats, queries: Floats, side: Literal["left", "right"]) -> NDArray[np.intp]:
