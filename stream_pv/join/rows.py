@@ -1,6 +1,8 @@
 """The rows that the join reads and stores: an event, a label, or both once they have met."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +38,7 @@ class Rows(NamedTuple):
         return self.take(self.table["time"].argsort(kind="stable"))
 
     def where(self, mask: NDArray[np.bool_]) -> "Rows":
-        return self.take(np.flatnonzero(mask))
+        return self if mask.all() else self.take(np.flatnonzero(mask))
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
@@ -44,7 +46,12 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     table = np.frombuffer(bytearray().join(p.table.data for p in parts), parts[0].table.dtype)
     if not any(part.extras for part in parts):
         return Rows(table)
-    return Rows(table, [e for part in parts for e in part.extras or [None] * len(part.table)])
+    return Rows(table, reduce(iadd, (p.extras or [None] * len(p.table) for p in parts), []))
+
+
+def is_pending(table: NDArray[np.void]) -> NDArray[np.bool_]:
+    pending: NDArray[np.bool_] = table["has_event"] & (table["label"] == UNKNOWN)
+    return pending
 
 
 def newest_of_each(keys: NDArray[np.uint64]) -> NDArray[np.intp]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_pv.errors import UserError
-from stream_pv.join.index import KeyIndex
+from stream_pv.join.index import ABSENT, KeyIndex
 from stream_pv.join.rows import Rows, newest_of_each
 
 FORMAT = 1
@@ -73,8 +73,9 @@ class PendingStore:
 
     def find(self, keys: NDArray[np.uint64]) -> Rows:
         """The live row of each key that has one."""
-        numbers = np.unique(self._index.find(keys))
-        numbers = numbers[numbers >= self._first_live_page() * self._page_rows]
+        numbers = np.sort(self._index.find(keys))
+        distinct = np.diff(numbers, prepend=ABSENT) > 0
+        numbers = numbers[distinct & (numbers >= self._first_live_page() * self._page_rows)]
         pages, slots = np.divmod(numbers, self._page_rows)
         wanted, page_of = np.unique(pages, return_inverse=True)
         rows, starts = self._read(wanted.tolist())
@@ -113,8 +114,8 @@ class PendingStore:
 
     def expire(self, cutoff: float) -> Rows:
         """Return the newest rows from before `cutoff` that had not expired yet."""
-        query = "SELECT page FROM live WHERE earliest < ? ORDER BY page"
-        pages = [page for (page,) in self._db.execute(query, (cutoff,))]
+        query = "SELECT page FROM live WHERE earliest < ?"  # with ORDER BY, SQLite scans them all
+        pages = sorted(page for (page,) in self._db.execute(query, (cutoff,)))
         rows, starts = self._read(pages)
         if not pages:
             return rows

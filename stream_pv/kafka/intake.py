@@ -131,7 +131,7 @@ class Intake:
 
 
 def _kafka_times(inbox: Inbox, kept: list[int] | None) -> NDArray[np.float64]:
-    milliseconds = np.array(_only(inbox.timestamps, kept), np.float64)
+    milliseconds = np.fromiter(_only(inbox.timestamps, kept), np.int64)
     return np.where(milliseconds < 0, time.time(), milliseconds / 1000)
 
 

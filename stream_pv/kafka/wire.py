@@ -44,7 +44,7 @@ def pieces(rows: Rows) -> Iterator[tuple[slice, Rows]]:
     table, extras = rows
     sizes = np.full(len(table), table.itemsize)
     if extras:
-        sizes += np.array([len(extra or b"") for extra in extras])
-    starts = np.unique(sizes.cumsum() // PIECE_BYTES, return_index=True)[1].tolist()
+        sizes += np.fromiter([len(extra or b"") for extra in extras], np.intp)
+    starts = np.flatnonzero(np.diff(sizes.cumsum() // PIECE_BYTES, prepend=-1)).tolist()
     for span in map(slice, starts, [*starts[1:], len(table)]):
         yield span, Rows(table[span], extras and extras[span])

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_pv.errors import UserError
-from stream_pv.join import index, matcher, store
+from stream_pv.join import cases, index, matcher, store
 from stream_pv.join.matcher import Matcher
 from stream_pv.join.rows import Rows, row_dtype
 from stream_pv.join.store import PendingStore
@@ -127,6 +127,44 @@ def test_an_unknown_store_format_is_refused(tmp_path):
     db.close()
     with pytest.raises(UserError, match="format version 99"):
         PendingStore(tmp_path, DTYPE)
+
+
+ANY_ROW = st.tuples(
+    st.integers(0, 5),
+    st.sampled_from([0, 4, 15]),
+    st.booleans(),
+    st.integers(-1, 1),
+    st.sampled_from([1, 2, 3]),
+    st.sampled_from([math.nan, 0, 4]),
+)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.lists(ANY_ROW, max_size=8), max_size=4))
+def test_the_shortcut_for_usual_ids_agrees_with_the_loop(batches):
+    def history():
+        told = []
+        with tempfile.TemporaryDirectory() as folder:
+            join = Matcher(PendingStore(Path(folder), DTYPE), TIMEOUT)
+            for batch in batches:
+                records = [
+                    event(key, time, value, weight, receipt)
+                    if is_event
+                    else (key, time, False, value, weight, label_time, 0)
+                    for receipt, (key, time, is_event, value, weight, label_time) in enumerate(
+                        batch
+                    )
+                ]
+                (changed, totals), (events, *columns), *rest = join.step(rows(*records))
+                table, extras = changed.take(changed.table["key"].argsort())
+                told.append(repr((table, extras, totals, events.table, columns, rest)))
+            join.store.close()
+        return told
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cases, "_usual", lambda *_: [np.empty(0, np.intp)] * 3)
+        looped = history()
+    assert history() == looped
 
 
 class PlainJoin:
