@@ -169,8 +169,10 @@ def weighted_quantiles(scores: Floats, weights: Floats, shares: ArrayLike) -> Fl
     if weights.min() < weights.max():
         order = scores.argsort()
         totals = weights[order].cumsum()
-        return scores.take(order[totals.searchsorted(np.multiply(shares, totals[-1]))])
-    return np.sort(scores).take(np.ceil(np.multiply(shares, len(scores))).astype(np.intp) - 1)
+        ranks: NDArray[np.intp] = totals.searchsorted(np.multiply(shares, totals[-1]))
+        return scores[order[ranks]]
+    ranks = np.ceil(np.multiply(shares, len(scores))).astype(np.intp) - 1
+    return np.sort(scores)[ranks]
 
 
 def _search(scores: Floats, queries: Floats, side: Literal["left", "right"]) -> NDArray[np.intp]:

@@ -50,7 +50,7 @@ class _Case:
 
 @dataclass(slots=True)
 class _Findings:
-    matches: list[tuple[int, int, float, int, float, int]] = field(default_factory=list)
+    matches: list[tuple[int, int, float, float, int, float, int]] = field(default_factory=list)
     unmatched: list[int] = field(default_factory=list)
     repeats: Counter[str] = field(default_factory=Counter)
 
@@ -129,7 +129,8 @@ def _follow_cases(
         if label != UNKNOWN:
             _take_label(case, at, label, weight, label_time, time, found)
         if case.event >= 0 and case.label != counted:
-            found.matches.append((case.event, case.label, case.weight, counted, counted_weight, at))
+            held = case.label, case.weight, case.label_time
+            found.matches.append((case.event, *held, counted, counted_weight, at))
     return list(cases.values()), found
 
 
@@ -185,11 +186,12 @@ def _rows_of(cases: list[_Case], rows: Rows) -> Rows:
 
 
 def _matches_of(findings: _Findings, rows: Rows) -> Matches:
-    found = np.fromiter(chain.from_iterable(findings.matches), np.float64).reshape(-1, 6)
-    event, label, weight, previous_label, previous_weight, cause = found.T
+    found = np.fromiter(chain.from_iterable(findings.matches), np.float64).reshape(-1, 7)
+    event, label, weight, label_time, previous_label, previous_weight, cause = found.T
     events = rows.take(event.astype(np.intp))
     events.table["label"] = label
     events.table["weight"] = weight
+    events.table["label_time"] = label_time
     return Matches(events, previous_label.astype(np.int8), previous_weight, cause.astype(np.intp))
 
 
