@@ -390,6 +390,21 @@ class TestMember:
         assert zombie.assignment().epoch > epoch
 
 
+def test_a_join_that_ends_between_polls_starts_no_other(client, new_topic, closing, group):
+    names = [new_topic(partitions=3).topic]
+    members = []
+
+    for _ in range(2):
+        members.append(closing(client.member(group, names, [])))
+        until(lambda: all(member.assignment().partitions for member in members), *members)
+    members.append(closing(client.member(group, names, [])))
+    leader, *others = members
+    until(lambda: not leader.assignment().settled, leader, others[1])
+    until(lambda: all(len(m.assignment().partitions) == 1 for m in others), *others)
+    until(lambda: leader.assignment().settled, leader)
+    assert [len(member.assignment().partitions) for member in members] == [1, 1, 1]
+
+
 def test_the_libraries_share_a_group(kafka, client_name, new_topic, closing, group):
     other = {"kafka-python": "confluent-kafka", "confluent-kafka": "kafka-python"}[client_name]
     names = [new_topic(partitions=count).topic for count in (3, 1, 2)]

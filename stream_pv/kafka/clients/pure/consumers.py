@@ -25,7 +25,7 @@ from stream_pv.kafka.clients.pure.library import translated
 
 log = logging.getLogger(__name__)
 
-JOIN_WAIT_MS = 1000
+METADATA_WAIT_MS = 1000
 
 
 def to_commit(offsets: Mapping[Partition, int]) -> dict[Any, Any]:
@@ -80,10 +80,13 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
     ) -> None:
         _Consumer.__init__(self, consumer)
         GroupMember.__init__(self, group, topics, from_end)
+        self._join = consumer._coordinator._do_join_and_sync_async
+        self._finished_join: tuple[object, bytes] | None = None
+        consumer._coordinator._do_join_and_sync_async = self._join_once
         consumer.subscribe(list(topics), listener=self)
         with suppress(KafkaError):  # A leader that knows no partitions yet would assign none.
             update = consumer._cluster.request_update()
-            consumer._net.run(consumer._manager.wait_for, update, JOIN_WAIT_MS)
+            consumer._net.run(consumer._manager.wait_for, update, METADATA_WAIT_MS)
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         """Runs on the library's thread, but only while this one waits inside `_fetch`."""
@@ -94,15 +97,23 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
         self._reassigned((), None)
+        self._finished_join = None
         # A join begun over new metadata is otherwise forgotten if it outlasts one poll,
         # which leaves the member with no partitions for good.
         self._consumer._coordinator.request_rejoin()
 
+    async def _join_once(self) -> bytes:
+        """The library discards a join that ends between two polls, and can rebalance for ever."""
+        coordinator = self._consumer._coordinator
+        if self._finished_join is None or self._finished_join[0] is not coordinator._generation:
+            assignment = await self._join()
+            self._finished_join = coordinator._generation, assignment
+        return self._finished_join[1]
+
     def _fetch(self, max_records: int, timeout: float) -> list[Records]:
         before = self.assignment()
         with translated(self.attempt):
-            # The library discards a join that ends between two polls, and rebalances again.
-            joined = self._consumer._coordinator.poll(JOIN_WAIT_MS)
+            joined = self._consumer._coordinator.poll(timeout * 1000)
             if self.assignment() is not before:
                 return []
             try:
