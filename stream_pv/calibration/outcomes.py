@@ -43,7 +43,7 @@ def strata_of(receipts: Table) -> NDArray[np.uint8]:
 def outcomes_of(receipts: Table) -> Table:
     """Start a row of weight 1 for each receipt."""
     rows = np.zeros(len(receipts), OUTCOME)
-    _as_bytes(rows)[:, : RECEIPT.itemsize] = _as_bytes(np.ascontiguousarray(receipts))
+    copy_rows(np.ndarray(len(rows), RECEIPT, rows, strides=rows.strides), receipts)
     rows["weight"], rows["sign"] = 1.0, 1
     return rows
 
@@ -99,6 +99,7 @@ def newest(positions: NDArray[np.int64], count: int) -> NDArray[np.intp]:
     return np.concatenate([tied[len(newer) - count :], newer])
 
 
-def _as_bytes(rows: Table) -> NDArray[np.uint8]:
-    # numpy copies structured rows a field at a time, and plain bytes ten times faster.
-    return rows.view(np.uint8).reshape(len(rows), rows.itemsize)
+def copy_rows(into: Table, rows: Table) -> None:
+    """numpy copies structured rows a field at a time, and plain bytes ten times faster."""
+    plain = np.dtype((np.void, into.itemsize))
+    into.view(plain)[:] = rows.view(plain)

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 
 from stream_pv.cli import settings as make
@@ -20,6 +21,8 @@ GRACE_SECONDS = 12
 
 def run(given: make.Given) -> None:
     configure_logging(given["log_format"], given["log_level"])
+    # A step gives up the interpreter many times, and would wait 5 ms for a scrape at each.
+    sys.setswitchinterval(0.0002)
     stop = threading.Event()
     _stop_on_signals(stop)
     try:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stream_pv.calibration import STATES, VERDICTS
 from stream_pv.calibration.decisions import WARMING
+from stream_pv.calibration.outcomes import copy_rows
 from stream_pv.engine.held_out import HeldOut
 from stream_pv.engine.model import OnlineModel, Unscorable
 from stream_pv.engine.outcomes import count_outcomes, inline_outcomes
@@ -89,7 +90,8 @@ class Engine:
         made = _in_event_order(parts, places, (*_COLUMNS, "models") if self.blends else _COLUMNS)
 
         receipts = np.empty(len(events), self.receipt_dtype)
-        receipts["p0"], receipts["p1"], receipts["of"] = made["p0"], made["p1"], made["receipts"]
+        receipts["p0"], receipts["p1"] = made["p0"], made["p1"]
+        copy_rows(receipts["of"], made["receipts"])
         if (warming := made["states"] == WARMING).any():  # those would skew the report's histogram
             receipts["p0"][warming] = receipts["p1"][warming] = np.nan
         for tally, rows in zip(tallies, places, strict=True):

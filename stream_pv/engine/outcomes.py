@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stream_pv.calibration import VERDICTS
+from stream_pv.calibration.outcomes import copy_rows
 from stream_pv.records.batches import UNKNOWN, Events
 
 REMEMBERED_IDS = 50_000
@@ -34,8 +35,8 @@ def outcome_table(
     previous_weights: ArrayLike = 1.0,
 ) -> NDArray[np.void]:
     table = np.empty(len(receipts), outcome_dtype(receipts.dtype))
-    table["key"], table["receipt"] = keys, receipts
-    table["label"], table["weight"] = labels, weights
+    table["key"], table["label"], table["weight"] = keys, labels, weights
+    copy_rows(table["receipt"], receipts)
     table["previous_label"], table["previous_weight"] = previous_labels, previous_weights
     return table
 

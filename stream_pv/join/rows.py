@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_pv.calibration.outcomes import copy_rows
 from stream_pv.records.batches import UNKNOWN, Events, Labels
 
 
@@ -65,7 +66,7 @@ def event_rows(
     table = _rows(events, times, receipts.dtype)
     table["has_event"] = True
     table["label_time"] = np.where(events.labels == UNKNOWN, np.nan, times)
-    table["receipt"] = receipts
+    copy_rows(table["receipt"], receipts)
     return table
 
 

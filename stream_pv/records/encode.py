@@ -20,8 +20,6 @@ _PUBLIC_NAMES = {
 }
 
 _LEFT_OUT_WHEN: dict[str, Any] = {
-    "p0_level": None,
-    "p1_level": None,
     "segment": None,
     "model_version": None,
     "model": None,
@@ -42,9 +40,9 @@ class DecisionColumns:
     p0: Iterable[float]
     p1: Iterable[float]
     state: Iterable[str]
-    level0: Iterable[float | None] | None
+    level0: Iterable[float] | None
     """What `p0` was compared with."""
-    level1: Iterable[float | None] | None
+    level1: Iterable[float] | None
     n0: Iterable[int]
     """How many scores the window of negatives held."""
     n1: Iterable[int]
@@ -88,6 +86,6 @@ def _record_type(names: tuple[str, ...]) -> type[msgspec.Struct]:
     return msgspec.defstruct(
         "Decision",
         [(name, Any, _LEFT_OUT_WHEN.get(name, msgspec.UNSET)) for name in names],
-        omit_defaults=True,
+        omit_defaults=not _LEFT_OUT_WHEN.keys().isdisjoint(names),
         gc=False,
     )
