@@ -1,6 +1,6 @@
 """The product beside its peers, in one run on the real broker. Linux only.
 
-python -m benchmarks.speed [PART ...] [--scale 0.2]
+python -m benchmarks.speed [PART ...] [--scale 0.2] [--rounds 1]
 """
 
 import argparse
@@ -10,13 +10,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import daemons
-from benchmarks.daemons import Load, Start, peer, product
+from benchmarks.daemons import Cost, Load, Start, peer, product
 from benchmarks.streams import simulate
 from devtools.broker import Cluster
 from devtools.workers import STREAM_PV, eventually
@@ -28,9 +28,9 @@ from stream_pv.records.decode import Decoder
 
 
 class Bench:
-    def __init__(self, cluster: Cluster, directory: Path, scale: float) -> None:
+    def __init__(self, cluster: Cluster, directory: Path, scale: float, rounds: int) -> None:
         self._where = cluster.bootstrap, directory
-        self._directory, self._scale = directory, scale
+        self._directory, self._scale, self._rounds = directory, scale, rounds
 
     def inline(self) -> None:
         self._compare(
@@ -154,20 +154,25 @@ class Bench:
         subprocess.run([sys.executable, "-m", "benchmarks.library"], check=True)
 
     def _compare(self, title: str, load: Load, workers: dict[str, Start]) -> None:
-        print(f"\n{title}")
-        own, *others = (self._row(name, start, load) for name, start in workers.items())
-        print("  ratios: " + ", ".join(f"{own / other:.1f}x" for other in others))
+        """The workers take turns, so that a slow spell of the machine falls on all of them."""
+        print(f"\n{title}, median of {self._rounds}")
+        rounds = [[self._cost(s, load) for s in workers.values()] for _ in range(self._rounds)]
+        costs = np.array([list(map(astuple, one)) for one in rounds])
+        for name, median in zip(workers, np.median(costs, axis=0), strict=True):
+            _show(name, Cost(*median))
+        own, *others = costs[:, :, 0].T
+        for name, other in zip(list(workers)[1:], others, strict=True):
+            each = ", ".join(f"{ratio:.1f}" for ratio in own / other)
+            print(f"  {np.median(own) / np.median(other):.1f}x {name} (by round: {each})")
 
     def _row(self, name: str, start: Start, load: Load) -> float:
-        load = replace(load, events=int(load.events * self._scale))
-        cost = daemons.throughput(*self._where, start, load)
-        print(
-            f"  {name:28}{cost.per_cpu_second:9,.0f} per CPU-second"
-            f"{cost.per_second:9,.0f} per second"
-            f"{cost.peak_megabytes:6.0f} MB",
-            flush=True,
-        )
+        cost = self._cost(start, load)
+        _show(name, cost)
         return cost.per_cpu_second
+
+    def _cost(self, start: Start, load: Load) -> Cost:
+        scaled = replace(load, events=int(load.events * self._scale))
+        return daemons.throughput(*self._where, start, scaled)
 
     def _scores_file(self, name: str, rows: int) -> Path:
         rng = np.random.default_rng(rows)
@@ -179,6 +184,15 @@ class Bench:
 
 
 PARTS = [name for name in vars(Bench) if not name.startswith("_")]
+
+
+def _show(name: str, cost: Cost) -> None:
+    print(
+        f"  {name:28}{cost.per_cpu_second:9,.0f} per CPU-second"
+        f"{cost.per_second:9,.0f} per second"
+        f"{cost.peak_megabytes:6.0f} MB",
+        flush=True,
+    )
 
 
 def _learning_microseconds(labels: int, batch: int = 5000) -> float:
@@ -204,12 +218,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the input sizes")
+    parser.add_argument("--rounds", type=int, default=3, help="of each comparison with a peer")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder, "kafka")) as cluster:
-        bench = Bench(cluster, Path(folder), args.scale)
+        bench = Bench(cluster, Path(folder), args.scale, args.rounds)
         for part in args.parts or PARTS:
             getattr(bench, part)()
 
