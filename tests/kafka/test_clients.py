@@ -405,6 +405,20 @@ def test_a_join_that_ends_between_polls_starts_no_other(client, new_topic, closi
     assert [len(member.assignment().partitions) for member in members] == [1, 1, 1]
 
 
+def test_a_join_that_outlives_its_session_is_not_taken_up(kafka, new_topic, closing, group):
+    brief = {"session.timeout.ms": "4000"}
+    client = connect(Connection(kafka.bootstrap, "kafka-python", properties=brief))
+    names = [new_topic(partitions=2).topic]
+    steady = closing(client.member(group, names, []))
+    until(lambda: len(steady.assignment().partitions) == 2, steady)
+    sleeper = closing(client.member(group, names, []))
+    sleeper.poll(1, 1)  # its join cannot end until the other member is polled
+    until(lambda: len(steady.assignment().partitions) == 1, steady)
+    until(lambda: len(steady.assignment().partitions) == 2, steady)
+    sleeper.poll(1, 1)
+    assert not sleeper.assignment().partitions
+
+
 def test_the_libraries_share_a_group(kafka, client_name, new_topic, closing, group):
     other = {"kafka-python": "confluent-kafka", "confluent-kafka": "kafka-python"}[client_name]
     names = [new_topic(partitions=count).topic for count in (3, 1, 2)]

@@ -1,7 +1,8 @@
 import logging
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.errors import (
@@ -74,6 +75,13 @@ class PureReader(_Consumer):
         return self._position(partition)
 
 
+class _Join(NamedTuple):
+    assignment: bytes
+    generation: object
+    stale_at: float
+    """No heartbeat is sent until a poll takes the join up."""
+
+
 class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
         self, consumer: Any, group: str, topics: Collection[str], from_end: Collection[Partition]
@@ -81,7 +89,7 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
         _Consumer.__init__(self, consumer)
         GroupMember.__init__(self, group, topics, from_end)
         self._join = consumer._coordinator._do_join_and_sync_async
-        self._finished_join: tuple[object, bytes] | None = None
+        self._finished_join: _Join | None = None
         consumer._coordinator._do_join_and_sync_async = self._join_once
         consumer.subscribe(list(topics), listener=self)
         with suppress(KafkaError):  # A leader that knows no partitions yet would assign none.
@@ -104,11 +112,13 @@ class PureMember(_Consumer, GroupMember, ConsumerRebalanceListener):  # type: ig
 
     async def _join_once(self) -> bytes:
         """The library discards a join that ends between two polls, and can rebalance for ever."""
-        coordinator = self._consumer._coordinator
-        if self._finished_join is None or self._finished_join[0] is not coordinator._generation:
-            assignment = await self._join()
-            self._finished_join = coordinator._generation, assignment
-        return self._finished_join[1]
+        coordinator, join = self._consumer._coordinator, self._finished_join
+        if join and join.generation is coordinator._generation and time.monotonic() < join.stale_at:
+            return join.assignment
+        assignment: bytes = await self._join()
+        stale_at = time.monotonic() + coordinator.config["session_timeout_ms"] / 2000
+        self._finished_join = _Join(assignment, coordinator._generation, stale_at)
+        return assignment
 
     def _fetch(self, max_records: int, timeout: float) -> list[Records]:
         before = self.assignment()
