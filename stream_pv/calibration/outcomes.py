@@ -43,7 +43,7 @@ def strata_of(receipts: Table) -> NDArray[np.uint8]:
 def outcomes_of(receipts: Table) -> Table:
     """Start a row of weight 1 for each receipt."""
     rows = np.zeros(len(receipts), OUTCOME)
-    copy_rows(np.ndarray(len(rows), RECEIPT, rows, strides=rows.strides), receipts)
+    copy_rows(np.ndarray(len(rows), RECEIPT, rows, strides=rows.strides), np.asarray(receipts))
     rows["weight"], rows["sign"] = 1.0, 1
     return rows
 

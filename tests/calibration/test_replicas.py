@@ -150,3 +150,11 @@ def test_memory_is_bounded():
         ledger.add_decided(clock // 256, np.ones((1, 3, 2), np.uint32))
     assert len(ledger.starts) < 2000
     assert ledger.sums[..., DECIDED].sum() == 300
+
+
+def test_receipts_kept_one_by_one_teach_what_their_array_does():
+    listed, whole = Calibrator(), Calibrator()
+    decisions = whole.decide_many([0.1, 0.7, 0.4], keys_of("abc"))
+    whole.learn_many(decisions.receipts[::2], [0, 1], [1, 1])
+    listed.learn_many([decisions.receipts[0], decisions.receipts[2]], [0, 1], [1, 1])
+    assert listed.dump() == whole.dump()
