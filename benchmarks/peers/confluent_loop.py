@@ -10,7 +10,7 @@ from benchmarks.peers.window import Window
 def main(bootstrap: str, app: str) -> None:
     reading = {"group.id": app, "auto.offset.reset": "earliest", "enable.auto.commit": False}
     # The default backoff of a second starves a consumer that keeps up with a backlog.
-    consumer = Consumer({"bootstrap.servers": bootstrap, "fetch.queue.backoff.ms": 10, **reading})
+    consumer = Consumer({"bootstrap.servers": bootstrap, "fetch.queue.backoff.ms": 50, **reading})
     producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": app})
     consumer.subscribe([f"{app}.events"])
     producer.init_transactions()

@@ -13,7 +13,7 @@ def main(bootstrap: str, app_id: str, commit_interval: str, state_dir: str | Non
         auto_offset_reset="earliest",
         processing_guarantee="exactly-once",
         commit_interval=float(commit_interval),
-        consumer_extra_config={"fetch.queue.backoff.ms": 10},
+        consumer_extra_config={"fetch.queue.backoff.ms": 50},
         state_dir=state_dir,
         loglevel="WARNING",
     )

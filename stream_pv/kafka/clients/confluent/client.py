@@ -25,9 +25,11 @@ JAVA_NAMES = {"fetch.max.wait.ms": "fetch.wait.max.ms", "max.request.size": "mes
 CONSUMER = properties.CONSUMER | {
     "enable.auto.offset.store": False,
     "partition.assignment.strategy": "roundrobin",
-    "queued.max.messages.kbytes": 16 << 10,
+    "queued.max.messages.kbytes": 32 << 10,
     "queued.min.messages": 50_000,
-    "fetch.queue.backoff.ms": 5,
+    # Any sooner, and a full queue is refilled while its records are still being freed, so that
+    # two threads fight over malloc's lock. The default of a second leaves a backlog waiting.
+    "fetch.queue.backoff.ms": 50,
 }
 PRODUCER = properties.PRODUCER | {
     "partitioner": "murmur2_random",
