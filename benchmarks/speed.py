@@ -62,6 +62,7 @@ class Bench:
         print("\nfrom event to committed decision at 5,000 events/s: p50, p99")
         plain = Load(5000 * max(6, int(15 * self._scale)))
         segmented, by_shop = replace(plain, segments=1000), product("--segment-field=shop")
+        daemons.latency(*self._where, product(), plain, 5000)  # a new broker is slow at first
         for name, start, load, watched in (
             ("stream-pv", product(), plain, False),
             ("stream-pv on kafka-python", product(client="kafka-python"), plain, False),
