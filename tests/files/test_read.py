@@ -93,7 +93,7 @@ def test_text_as_people_save_it(save, text, form):
         SEMICOLONS.replace("1234,5", "1\u00a0234,5"),
         b"".join(b"caf\xe9," + line for line in CSV.encode().splitlines(keepends=True)),
         PARQUET,
-        gzip.compress(PARQUET),
+        gzip.compress(PARQUET, mtime=0),  # or the time would be part of the test's name
     ],
     ids=lambda content: repr(content[:30]),
 )
@@ -125,7 +125,7 @@ def test_tables_as_people_save_them(save, content):
         (" \n\n", "is empty"),
         ('[\n  {"score": 1}\n]', "not JSON Lines"),
         (b"PK\x03\x04", "Excel workbook"),
-        (gzip.compress(CSV.encode())[:-9], "cut short"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], "cut short"),
         (PARQUET[:-9], "cannot be read as Parquet"),
     ],
     ids=lambda value: repr(value[:30]),
